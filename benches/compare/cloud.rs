@@ -84,7 +84,7 @@ pub async fn s3(server: &str) {
 pub async fn azure() {
     let (endpoint, prefix) = (setting("TUSLOCK_TEST_AZURITE"), new_prefix());
     let store = format!("az://{BUCKET}/{prefix}");
-    fill(&Raw::azure(&endpoint, prefix.clone()).await, LISTED, |_| "lock".into()).await;
+    fill(&Raw::azure(&endpoint, BUCKET, prefix.clone()).await, LISTED, |_| "lock".into()).await;
 
     let rclone = format!(
         "rclone lsjson --config '' --azureblob-account $AZURE_STORAGE_ACCOUNT --azureblob-key $AZURE_STORAGE_KEY \

@@ -14,14 +14,10 @@ async fn a_missing_or_unmounted_folder_is_not_an_empty_store() {
     let unmounted = tempfile::tempdir().unwrap();
     let path = unmounted.path().display();
     for command in COMMANDS {
-        tuslock(&format!("{command} -s {path}"))
-            .run()
-            .await
-            .fails(2, "neither locks/ nor uploads/");
+        tuslock(&format!("{command} -s {path}")).run().await.fails(2, "volume is mounted");
         tuslock(&format!("{command} -s {path}/tus")).run().await.fails(2, "no such file");
         tuslock(&format!("{command} -s tusd:{path}/data")).run().await.fails(2, "no such file");
     }
-    tuslock("ls").env("TMPDIR", unmounted.path()).run().await.fails(2, &format!("{path}/tus"));
     assert_eq!(unmounted.path().read_dir().unwrap().count(), 0);
 }
 
@@ -29,8 +25,8 @@ async fn a_missing_or_unmounted_folder_is_not_an_empty_store() {
 async fn a_store_that_has_no_locks_folder_yet_is_empty() {
     let site = Site::new(Backend::Lease).await;
     std::fs::rename(site.path("locks"), site.path("uploads")).unwrap();
-    for command in COMMANDS {
-        tuslock(command).env("TUSLOCK_STORE", &site.address).run().await.exits(0);
+    for command in COMMANDS.map(|it| it.replace(" a", &format!(" {}", id(1)))) {
+        tuslock(&command).env("TUSLOCK_STORE", &site.address).run().await.exits(0);
     }
     assert!(!site.path("locks").exists());
 }
@@ -93,12 +89,6 @@ async fn a_bad_value_is_told_its_form() {
     ] {
         site.run(args).await.exits(2).on_stderr(advice);
     }
-}
-
-#[tokio::test]
-async fn an_empty_tusd_folder_gets_a_warning() {
-    let site = Site::new(Backend::Tusd).await;
-    site.run("ls").await.exits(0).on_stderr("is the volume mounted?");
 }
 
 #[tokio::test]

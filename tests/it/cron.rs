@@ -113,8 +113,8 @@ async fn the_deadline_ends_a_run_on_a_store_that_hangs(backend: Backend) {
     site.tuslock_at(silent.url(), &both)
         .run()
         .await
-        .exits(4)
-        .on_stderr(&format!("the sweep of {}", site.address));
+        .exits(1)
+        .on_stderr(&format!("{}/ was not reached", site.address));
     healthy.assert_empty().await;
 }
 
@@ -141,7 +141,7 @@ async fn one_failing_store_does_not_stop_the_others_and_shows_in_the_metrics() {
     fs::remove_dir(other.path("locks")).unwrap();
     site.plant_dead_lock(&id(1)).await;
     site.backdate("locks", secs(600));
-    sweep().await.exits(1).on_stderr("not a lock store");
+    sweep().await.exits(1).on_stderr("volume is mounted");
     site.assert_empty().await;
     let second = fs::read_to_string(&path).unwrap();
     let of_other = |text, name| metric(text, name, &other.address);
@@ -283,8 +283,10 @@ async fn flags_beat_the_environment_which_beats_the_file(backend: Backend) {
         }
         _ => ls().env("AWS_ENDPOINT_URL", &environment.endpoint),
     };
-    let requests =
-        || [&file, &environment, &flag].map(|proxy| proxy.count(|it| it.target.contains("locks")));
+    let requests = || {
+        [&file, &environment, &flag]
+            .map(|proxy| proxy.count(|it| it.target.contains("locks")).min(1))
+    };
     ls().run().await.exits(0);
     assert_eq!(requests(), [1, 0, 0]);
     with_environment().run().await.exits(0);

@@ -140,7 +140,7 @@ async fn as_root_java_peer_keeps_a_connection_that_has_sent_only_another_uploads
     let _just_now = java.begin_patch(&after_a_hold).await;
     eventually("its lock", async || has_open(java.pid(), &site.data_path(&after_a_hold))).await;
 
-    assert!(!site.run("ls --stalled-for 5s").await.exits(0).stdout.contains(after_a_hold.as_str()));
+    assert!(!site.run("ls --stalled-for 5s").await.exits(4).stdout.contains(after_a_hold.as_str()));
     let ran = site
         .run(&format!("release {chunked} {after_a_hold} --disconnect --yes --wait 0s --json"))
         .await;

@@ -89,16 +89,18 @@ const PASSING: [fn() -> Fault; 4] = [
 ];
 
 async fn a_fault_on_every_request_is_an_error(backend: Backend) {
+    /// Two listings identify the store, and one is the sweep's.
+    const LISTINGS: usize = 3;
     let scene = Scene::new(backend).await;
     for (status, code) in [(403, "AccessDenied"), (409, "OperationAborted")] {
         let (ran, requests) = scene.run(SWEEP, move |_| Fault::Error(status, code)).await;
         ran.exits(1).on_stderr(code);
-        assert_eq!(requests, 1, "asking again would not help");
+        assert!(requests <= LISTINGS, "asking again would not help");
     }
     for fault in PASSING {
         let (ran, requests) = scene.run(SWEEP, move |_| fault()).await;
         ran.fails(1, "cannot list");
-        assert!((2..=3).contains(&requests), "{requests}");
+        assert!((2..=3 * LISTINGS).contains(&requests), "{requests}");
     }
     scene.end(1).await;
 }
@@ -231,7 +233,7 @@ async fn an_unknown_access_tier_is_no_obstacle(backend: Backend) {
     let scene = Scene::new(backend).await;
     let smart = || {
         Fault::Rewrite(|page| {
-            assert!(page.contains(">Hot<"));
+            assert!(page.contains(">Hot<") || !page.contains("<Blob>"));
             page.replace(">Hot<", ">Smart<").replace("Creation-Time>", "Novelty>")
         })
     };

@@ -42,7 +42,7 @@ async fn tusd_peer_a_running_hook_is_processing_and_is_not_interrupted() {
     let operator = async {
         eventually("the hook", async || site.scratch("began").exists()).await;
         site.backdate(site.data_path(&id), secs(600));
-        for (flags, verdict) in [("--same-host", "processing"), ("", "unknown")] {
+        for (flags, verdict) in [("", "processing"), ("--other-hosts", "unknown")] {
             let diagnosis = site.diagnosis(&format!("{id} {flags}")).await;
             assert_eq!(
                 (diagnosis["verdict"].as_str(), diagnosis["next"].as_str()),

@@ -236,7 +236,7 @@ async fn an_upload_whose_data_a_hook_has_put_elsewhere_is_seen_to_move() {
     let id = Planted { more, ..Planted::abandoned(id(1).as_str()) }.plant(&site).await;
     fs::write(&elsewhere, "new bytes").unwrap();
     site.raw.put(&site.lock_name(&id), "4000000\n").await;
-    site.run(&format!("release {id} --wait 0s")).await.fails(4, "is moving");
+    site.run(&format!("release {id} --wait 0s --other-hosts")).await.fails(4, "is moving");
 }
 
 #[tokio::test]

@@ -91,7 +91,7 @@ async fn listing_makes_no_request_for_each_blob(backend: Backend) {
     let ran = site.tuslock_at(proxy.url(), "ls --json").run().await.exits(0);
     assert_eq!(ran.column("state"), ["held", "free"]);
     assert_eq!(ran.column("holder"), ["null", "null"]);
-    assert_eq!(proxy.count(|_| true), 1);
+    assert_eq!(proxy.count(|it| !it.is_listing()), 1, "one blob identifies the server");
 }
 
 /// One of everything that can lie in a `locks` folder, all of it an hour old.

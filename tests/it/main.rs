@@ -21,6 +21,7 @@ mod faults;
 mod gauges;
 mod harm;
 mod hold;
+mod identity;
 mod interruption;
 mod js_client;
 mod ls;

@@ -238,7 +238,7 @@ async fn ids_come_from_stdin_however_the_list_was_saved() {
     let uuid = tuslock::lock::UploadId::new("85d3c383-91e2-4b68-af73-fd056aad3155").unwrap();
     site.plant_lease(&uuid, "h", now() + secs(90)).await;
     let list = format!(
-        "\u{feff} {} \r\n\r\nhttps://tus.example/files/{uuid}\r\nother",
+        "\u{feff} {} \r\n\r\nhttps://tus.example/files/{uuid}\r\n00000000-0000-4000-8000-000000000000",
         uuid.as_str().to_uppercase()
     );
     let utf16: Vec<u8> = list.encode_utf16().flat_map(u16::to_le_bytes).collect();

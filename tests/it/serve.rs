@@ -42,16 +42,25 @@ impl Sidecar {
         String::from_utf8(reply).unwrap()
     }
 
-    async fn get(&self, path: &str) -> String {
+    pub async fn get(&self, path: &str) -> String {
         self.send(&format!("GET {path} HTTP/1.1\r\nHost: sidecar\r\n\r\n")).await
     }
 
     /// Returns the metrics, once they say that the last scan went so.
     pub async fn wait_for_a_scan(&self, succeeded: bool) -> String {
+        self.wait_for_metrics(|success| success == Some(succeeded.into())).await
+    }
+
+    /// Returns the metrics, once a scan has succeeded or failed.
+    pub async fn wait_for_any_scan(&self) -> String {
+        self.wait_for_metrics(|success| success.is_some()).await
+    }
+
+    async fn wait_for_metrics(&self, is_wanted: impl Fn(Option<f64>) -> bool) -> String {
         let mut metrics = String::new();
         eventually("a scan", async || {
             metrics = self.get("/metrics").await;
-            gauge(&metrics, "run_success") == Some(succeeded.into())
+            is_wanted(gauge(&metrics, "run_success"))
         })
         .await;
         metrics

@@ -129,7 +129,7 @@ async fn ls_finds_the_uploads_that_are_not_moving() {
         plant_old_lease(&site, n, 60).await;
     }
     plant_old_lease(&site, 3, 60).await;
-    let ran = site.run("ls --json --stalled-for 15m").await.exits(0).on_stderr("1 held upload");
+    let ran = site.run("ls --json --stalled-for 15m").await.exits(4).on_stderr("1 locked upload");
     assert_eq!(ran.column("id"), [id(1).as_str()]);
     assert_eq!(ran.record("artifact")["upload"]["percent"], 30.0);
     site.run("ls --uploads").await.exits(0).on_stdout("report.pdf: 300 B of 1000 B (30%)");
@@ -176,16 +176,17 @@ async fn tusds_pids_are_judged_only_on_the_same_host() {
     site.raw.put(&site.lock_name(&id(1)), "1\n").await;
     site.plant_dead_lock(&id(2)).await;
     site.backdate("locks", secs(3600));
-    assert_eq!(site.run("sweep --json").await.exits(0).record("summary")["unknown"], 2);
+    let from_afar = site.run("sweep --json --other-hosts").await.exits(0);
+    assert_eq!(from_afar.record("summary")["unknown"], 2);
     assert_eq!(site.names().await.len(), 2);
     assert_eq!(site.run("sweep --json --same-host").await.exits(0).column("id"), [id(2).as_str()]);
     assert_eq!(site.run("ls --json --same-host").await.column("state"), ["held"]);
 
-    let far = site.open_with(|options| options.settings.set("same_host", "false")).await;
+    let far = site.open_with(|options| options.settings.set("other_hosts", "true")).await;
     assert!(
         far.try_acquire(&id(3))
             .await
-            .is_err_and(|error| error.hint().unwrap().contains("--same-host"))
+            .is_err_and(|error| error.hint().unwrap().contains("--other-hosts"))
     );
 }
 

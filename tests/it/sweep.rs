@@ -118,9 +118,11 @@ async fn a_takeover_just_before_the_removal_stands(backend: Backend) {
 
 async fn a_young_lock_is_not_read(backend: Backend) {
     let site = Site::new(backend).await;
-    site.plant_dead_lock(&id(1)).await;
+    for n in 0..5 {
+        site.plant_dead_lock(&id(n)).await;
+    }
     let proxy = site.proxy(|_| Fault::None).await;
     let ran = site.tuslock_at(proxy.url(), "sweep --json").run().await.exits(0);
-    assert_eq!(ran.record("summary")["skipped"], 1);
-    assert_eq!(proxy.count(|request| !request.is_listing()), 0);
+    assert_eq!(ran.record("summary")["skipped"], 5);
+    assert!(proxy.count(|request| !request.is_listing()) <= 2, "two locks identify the server");
 }

@@ -25,7 +25,7 @@ async fn after_a_crash() -> Site {
 async fn its_uploads_are_read_from_their_text_files() {
     let site = after_a_crash().await;
     let upload = site.run("uploads report.pdf --json").await.exits(0).record("upload");
-    assert_eq!([&upload["id"], &upload["state"]], [CRASHED, "stalled"]);
+    assert_eq!([&upload["id"], &upload["state"]], [CRASHED, "held"]);
     assert_eq!([&upload["offset"], &upload["length"]], [400, 1000]);
     assert_eq!(upload["expires_at"], "2026-12-28T10:35:42.647Z");
     assert_eq!(site.run("uploads --state complete --ids").await.stdout.trim(), FINISHED);
@@ -34,10 +34,11 @@ async fn its_uploads_are_read_from_their_text_files() {
 #[tokio::test]
 async fn the_marker_of_a_crash_is_swept_only_on_the_servers_host() {
     let site = after_a_crash().await;
-    assert_eq!(site.states("").await, ["held"]);
-    site.run("sweep").await.exits(0).on_stdout("Removed 0");
-    site.run(&format!("release {CRASHED}")).await.fails(3, "no stop signal").on_stderr("--force");
-    site.run(&format!("hold {CRASHED} --wait 0s -- true")).await.exits(124);
+    let from_afar = async |args: &str| site.run(&format!("--other-hosts {args}")).await;
+    assert_eq!(site.states("--other-hosts").await, ["held"]);
+    from_afar("sweep").await.exits(0).on_stdout("Removed 0");
+    from_afar(&format!("release {CRASHED}")).await.fails(3, "no stop signal").on_stderr("--force");
+    from_afar(&format!("hold {CRASHED} --wait 0s -- true")).await.exits(124);
 
     let diagnosis =
         site.diagnosis(&format!("https://tus.example/files/{CRASHED} --same-host")).await;
@@ -49,7 +50,8 @@ async fn the_marker_of_a_crash_is_swept_only_on_the_servers_host() {
 #[tokio::test]
 async fn from_another_host_it_takes_force() {
     let site = after_a_crash().await;
-    let next = site.diagnosis(CRASHED).await["next"].as_str().unwrap().to_owned();
+    let diagnosis = site.diagnosis(&format!("{CRASHED} --other-hosts")).await;
+    let next = diagnosis["next"].as_str().unwrap();
     shell(&format!("{next} --yes")).run().await.exits(0).on_stdout("forced");
     site.assert_empty().await;
 }
@@ -83,11 +85,10 @@ async fn a_hold_needs_the_lock_folder_named() {
 async fn a_guessed_or_mistaken_folder_leads_to_no_force() {
     let site = after_a_crash().await;
     let show = |store: String| tuslock(&format!("show {CRASHED} --json -s {store}")).run();
-    show(site.address.clone()).await.exits(0).on_stderr("--lock-dir");
+    show(site.address.clone()).await.exits(0).on_stdout("--lock-dir");
     let as_uploads = show(format!("tusdotnet:{}", site.path("locks").display())).await;
     assert_eq!(as_uploads.record("diagnosis")["next"], json!(null));
-    let as_javas = show(site.path("").display().to_string()).await;
-    assert!(as_javas.record("diagnosis")["next"].as_str().unwrap().ends_with(&site.address));
+    show(site.path("").display().to_string()).await.fails(2, &site.address);
 }
 
 #[tokio::test]

@@ -141,7 +141,7 @@ async fn tusds_nested_ids_are_listed_and_no_data_is_taken_for_an_info_file() {
     Planted::abandoned("notes.info").plant(&site).await;
     assert_eq!(ids(&site, "").await, "notes.info team/7/a ");
     let elsewhere = crate::support::tuslock(&format!("uploads -s {}", site.path("").display()));
-    elsewhere.run().await.fails(4, "is tusd's folder");
+    elsewhere.run().await.fails(2, &site.address);
 }
 
 #[tokio::test]

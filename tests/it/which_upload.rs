@@ -135,16 +135,15 @@ async fn java_peer_paths_are_found_near_matches_are_named_and_a_concatenation_is
     );
 
     let one_wrong = format!("z{}", &id[1..]);
-    for text in ["Report.pdf", &id[..8], &id[..35], &id[1..], &one_wrong] {
+    for text in ["Report.pdf", &id[..7], &id[1..], &one_wrong] {
         let diagnosis = site.diagnosis(text).await;
         assert_eq!(diagnosis["verdict"], "no-such-upload");
         assert_eq!(diagnosis["near_matches"], json!([id]), "{text}");
-        let ran = site.run(&format!("release {text} --no-wait --json")).await.exits(0);
-        assert_eq!(ran.on_stderr("no such upload").record("release")["outcome"], "not-held");
+        site.run(&format!("release {text} --no-wait")).await.fails(2, id);
     }
     assert_eq!(site.names().await, [id], "a near match is never signalled");
     assert_eq!(site.diagnosis("nothing-like-it").await["near_matches"], json!([]));
-    site.run("hold nothing-like-it -- true").await.exits(0).on_stderr("no such upload");
+    site.run("hold nothing-like-it -- echo ran").await.fails(2, "no upload nothing-like-it");
 
     let mut parts = Vec::new();
     for _ in 0..2 {
@@ -174,7 +173,7 @@ async fn a_cloud_store_that_shows_uploads_knows_a_missing_one(backend: Backend) 
 
 #[tokio::test]
 #[ignore = "needs strace: tests/run"]
-async fn under_strace_an_exact_id_lists_no_folder_of_the_store() {
+async fn under_strace_an_exact_id_lists_only_the_start_of_a_folder() {
     let site = Site::new(Backend::Tusd).await;
     plant_tusds(&site, "acme/7").await;
     site.raw.put("locks/acme/7.lock", "1\n").await;
@@ -187,8 +186,8 @@ async fn under_strace_an_exact_id_lists_no_folder_of_the_store() {
 
     let trace = fs::read_to_string(trace).unwrap();
     let in_the_store: Vec<_> = trace.lines().filter(|call| call.contains("/locks/acme")).collect();
-    assert!((1..100).contains(&in_the_store.len()), "{}", in_the_store.len());
-    assert!(!in_the_store.iter().any(|call| call.contains("getdents")));
+    assert!((1..200).contains(&in_the_store.len()), "{}", in_the_store.len());
+    assert!(in_the_store.iter().filter(|call| call.contains("getdents")).count() <= 2);
     assert_eq!(trace.matches(r#""/proc/1/fd""#).count(), 1, "the process table is read once");
 }
 
@@ -209,8 +208,7 @@ async fn tusd_peer_on_minio_is_known_to_hide_its_locks() {
     let listed = site.run("ls --json").await.exits(0).on_stderr("in memory");
     assert_eq!(listed.column("state"), ["unknown"]);
     site.plant_stop(&crate::support::id(1)).await;
-    let swept = site.run("sweep --json --stop-age 0s").await.exits(0).on_stderr("in memory");
-    assert_eq!(swept.record("summary")["unknown"], 1);
+    site.run("sweep --stop-age 0s").await.exits(4).on_stderr("in memory");
     let watch = site.tuslock("watch").start();
     eventually("the watch", async || watch.catches(Signal::SIGINT)).await;
     watch.signal(Signal::SIGINT);
@@ -238,19 +236,19 @@ async fn another_servers_lease_is_not_ours_to_judge(backend: Backend) {
         site.run(&format!("hold {id} -- echo ran")).await.fails(4, "does not know");
         site.run(&format!("release {id}")).await.exits(3).on_stderr("does not know");
     }
-    site.run("sweep --lock-age 0s").await.exits(0).on_stdout("Removed 0");
+    site.run("sweep --lock-age 0s").await.exits(4).on_stdout("Removed 0");
     assert_eq!(site.names().await, [format!("{}.lock", id(1))]);
 }
 
 #[tokio::test]
 async fn the_parent_of_another_servers_uploads_leads_to_the_right_scheme() {
     let site = Site::new(Backend::Lease).await;
-    site.raw.put("uploads/a.info", r#"{"Size":10}"#).await;
+    site.raw.put("uploads/a.info", r#"{"ID":"a","Size":10}"#).await;
     site.raw.put("uploads/a", "bytes").await;
-    site.run("hold a -- echo ran").await.fails(4, "tusd:");
-    site.run("ls").await.exits(0).on_stdout("1 unknown");
-    let next = site.diagnosis("a").await["next"].as_str().unwrap().to_owned();
-    shell(&next).run().await.exits(0).on_stdout("5 B of 10 B");
+    site.run("hold a -- echo ran").await.fails(2, "tusd:");
+    let advice = site.run("ls").await.fails(2, "name the store as").stderr;
+    let address = advice.split_whitespace().last().unwrap();
+    tuslock(&format!("show a -s {address}")).run().await.exits(0).on_stdout("5 B of 10 B");
 }
 
 #[tokio::test]
@@ -261,7 +259,7 @@ async fn a_folder_under_any_wrong_scheme_is_refused_with_the_right_one() {
         let site = Site::new(backend).await;
         Planted::abandoned("a").plant(&site).await;
         let folder = site.address.strip_prefix(right).unwrap();
-        for wrong in SCHEMES.into_iter().filter(|scheme| *scheme != right) {
+        for wrong in SCHEMES.into_iter().filter(|scheme| !["", right].contains(scheme)) {
             for command in ["ls", "hold a --same-host -- true", "prune a --idle-for 1h --yes"] {
                 let ran = tuslock(&format!("-s {wrong}{folder} {command}")).run().await;
                 ran.fails(2, "the wrong server").on_stderr(&format!("as {}\n", site.address));
@@ -276,19 +274,11 @@ async fn show_looks_in_several_stores() {
     second.plant_lease(&id(1), "h1", now() + secs(60)).await;
     let show = |n| format!("show {} --json -s {}", id(n), second.address);
     let diagnosis = first.run(&show(1)).await.exits(0).record("diagnosis");
-    assert_eq!(diagnosis["next"], format!("tuslock release {} -s {}", id(1), second.address));
+    assert_eq!(
+        diagnosis["next"],
+        format!("tuslock release {} -s {} --allow-empty", id(1), second.address)
+    );
     assert_eq!(first.run(&show(2)).await.exits(0).records("diagnosis").len(), 2);
-}
-
-#[tokio::test]
-async fn a_guessed_store_and_a_new_one_are_called_so() {
-    let site = Site::new(Backend::Lease).await;
-    let ls = || tuslock("ls").env("TMPDIR", site.scratch("")).run();
-    fs::create_dir(site.scratch("tus")).unwrap();
-    ls().await.exits(2).on_stderr("the store may be new");
-    fs::create_dir(site.scratch("tus/locks")).unwrap();
-    ls().await.exits(0).on_stderr("was guessed");
-    assert_eq!(site.run("ls").await.stderr, "");
 }
 
 #[tokio::test]

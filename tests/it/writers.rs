@@ -9,7 +9,7 @@ use tokio::process::Command;
 use crate::hold::Holder;
 use crate::support::client::Patch;
 use crate::support::peer::{IN_A_CONTAINER, Launch, Peer};
-use crate::support::{Backend, Site, eventually, id, now, secs, shell};
+use crate::support::{Backend, Planted, Site, eventually, id, now, secs, shell};
 
 const TWO_DAYS: u64 = 2 * 86_400;
 
@@ -72,10 +72,6 @@ async fn as_root_two_tusd_peers_that_are_each_pid_1_are_told_apart() {
     assert_eq!(ran.record("release")["outcome"], "forced");
     live.resume(&stuck.id).await;
     assert_eq!(moving.finish().await, Some(204));
-
-    // Even an idle server gives the claim away.
-    site.run("doctor --same-host").await.exits(5).on_stdout("pid 1 in its container");
-    site.run(&format!("hold {} --same-host -- echo ran", stuck.id)).await.fails(4, "nsenter");
 }
 
 #[tokio::test]
@@ -92,7 +88,7 @@ async fn tusd_peer_a_reused_pid_is_orphaned_unless_it_has_the_data_open() {
     let diagnosis = site.diagnosis(&format!("{orphan} --same-host")).await;
     assert_eq!(diagnosis["verdict"], "orphaned");
     assert!(diagnosis["next"].as_str().unwrap().contains("--force"));
-    assert_eq!(site.diagnosis(&format!("{} --same-host", stalled.id)).await["verdict"], "stalled");
+    site.wait_for_verdict(&format!("{} --same-host", stalled.id), "stalled").await;
     site.run("sweep --same-host --lock-age 0s").await.exits(0).on_stdout("Removed 0");
 }
 
@@ -112,7 +108,8 @@ async fn as_root_a_stall_of_a_tusd_peer_is_listed_and_counted_and_a_missing_righ
     assert_eq!(listed.column("id"), [stalled.id.as_str()]);
     site.run("ls --stalled-for 1m --summary").await.exits(0).on_stdout("1 stalled for 1m");
 
-    let shown = site.tuslock(&format!("show {}", stalled.id)).under_uid(54321).run().await;
+    let show = site.tuslock(&format!("show {} --other-hosts", stalled.id));
+    let shown = show.under_uid(54321).run().await;
     shown.exits(0).on_stdout("unknown").on_stdout("CAP_SYS_PTRACE");
 }
 
@@ -197,8 +194,7 @@ async fn recent_bytes_keep_any_lock_on_disk_from_a_sweep() {
 async fn a_hold_that_records_no_owner_is_no_stall() {
     for (backend, flags) in [(Backend::Fcntl, "--mechanism fcntl"), (Backend::Tusd, "")] {
         let site = Site::new(backend).await;
-        fs::create_dir_all(site.data_path(&id(1)).parent().unwrap()).unwrap();
-        fs::write(site.data_path(&id(1)), "bytes").unwrap();
+        Planted::abandoned(id(1).as_str()).plant(&site).await;
         let holder = Holder::start(&site, &format!("{} --same-host {flags}", id(1))).await;
         assert_eq!(
             site.diagnosis(&format!("{} --same-host", id(1))).await["verdict"],

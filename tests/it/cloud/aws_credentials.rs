@@ -328,7 +328,7 @@ async fn a_hold_outlasts_its_credentials(backend: Backend) {
         })
         .await;
     let hold = format!(
-        "-s {} --endpoint {} hold a --best-effort --lease 20s -- sleep 25",
+        "-s {} --endpoint {} hold a --allow-empty --best-effort --lease 20s -- sleep 25",
         site.address, bucket.endpoint
     );
     home.tuslock(&hold)

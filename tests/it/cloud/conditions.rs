@@ -20,6 +20,7 @@ on_backends!([minio]:
     a_probe_in_doubt_changes_no_lock,
     a_server_that_evicts_our_stand_in_keeps_its_lease,
 );
+on_backends!([garage]: conditions_that_lose_a_race_are_not_advised);
 on_backends!([minio, seaweedfs]: one_write_a_second_to_a_key_is_enough);
 
 const SWEEP: &str = "sweep --json --lock-age 0s";
@@ -209,4 +210,32 @@ async fn one_write_a_second_to_a_key_is_enough(backend: Backend) {
     doctor.on_stdout("Leave the servers' conditional writes on");
     let names = site.names().await;
     assert!(names.iter().all(|name| !name.ends_with(".lock")), "{names:?}");
+}
+
+/// Garage ignores conditions. The proxy tests them in its place, and writes a moment later.
+async fn conditions_that_lose_a_race_are_not_advised(backend: Backend) {
+    let site = Site::in_own_bucket(backend).await;
+    let raw = site.raw.clone();
+    let racy = move |request: &Request| {
+        let wanted = request.header("if-match").trim_matches('"').to_owned();
+        if request.method != "PUT"
+            || wanted.is_empty() && request.header("if-none-match").is_empty()
+        {
+            return Fault::None;
+        }
+        let (raw, request) = (raw.clone(), request.clone());
+        Fault::Chosen(Box::pin(async move {
+            let stored = raw.snapshot().await.into_iter().find(|(name, _)| request.is("PUT", name));
+            match stored {
+                None if wanted.is_empty() => {}
+                Some((_, version)) if !wanted.is_empty() && version.contains(&wanted) => {}
+                _ => return Fault::Error(412, "PreconditionFailed"),
+            }
+            Fault::After(Box::pin(sleep(millis(300))))
+        }))
+    };
+    let proxy = site.proxy(racy).await;
+    let report = site.tuslock_at(proxy.url(), "doctor --probe").run().await.exits(5).stdout;
+    assert!(!report.contains("--s3-conditions put"), "{report}");
+    assert!(!report.contains("conditional writes on"), "{report}");
 }

@@ -10,8 +10,8 @@ fn on_minio(home: &Home, args: &str) -> Tuslock {
 }
 
 async fn holds_lists_and_unholds(tuslock: impl Fn(&str) -> Tuslock) {
-    let token = tuslock("hold a --detach --ttl 1h").run().await.exits(0).stdout;
-    tuslock("ls").run().await.exits(0).on_stdout("1 held");
+    let token = tuslock("hold a --allow-empty --detach --ttl 1h").run().await.exits(0).stdout;
+    tuslock("ls --allow-empty").run().await.exits(0).on_stdout("1 held");
     tuslock(&format!("unhold {token}")).run().await.exits(0);
     assert_eq!(tuslock("ls --json").run().await.exits(0).record("summary")["held"], 0);
 }

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use super::Holder;
 use crate::support::peer::{LENGTH, Peer, has_open};
 use crate::support::record_lock::try_posix_lock;
-use crate::support::{Backend, Site, eventually, id, secs};
+use crate::support::{Backend, Planted, Site, eventually, id, secs};
 
 fn open_to_lock(site: &Site, name: &str) -> File {
     File::options().write(true).open(site.path(name)).unwrap()
@@ -43,6 +43,7 @@ async fn the_lock_file_of_an_id_with_a_suffix_is_nobody_elses() {
         let path = format!("locks/{name}");
         site.raw.put(&path, "").await;
         site.backdate(&path, secs(600));
+        Planted::abandoned("x").plant(&site).await;
         let server = open_to_lock(&site, &path);
         assert!(try_posix_lock(&server));
 

@@ -57,7 +57,7 @@ impl Holder {
         Self::try_run(command).await.unwrap()
     }
 
-    async fn try_run(mut command: Tuslock) -> Result<Self, Ran> {
+    pub async fn try_run(mut command: Tuslock) -> Result<Self, Ran> {
         command.0.stdin(Stdio::piped());
         let mut running = command.start();
         let hold = running.read_line().await;
@@ -337,7 +337,7 @@ async fn what_a_mechanism_cannot_give_is_refused_with_the_reason() {
         (&disk, "--mode option --mechanism fcntl -- true", 4, "records no owners"),
         (&disk, "--ttl 1h -- true", 2, "--detach"),
         (&disk, "", 2, "nothing to hold"),
-        (&tusd, "-- true", 4, "--same-host"),
+        (&tusd, "--other-hosts -- true", 4, "another host"),
         (&tusd, "--same-host --mode read -- true", 4, "records no owners"),
     ] {
         site.run(&format!("hold {} {flags}", id(1))).await.fails(code, why);

@@ -5,20 +5,19 @@ use std::fs;
 use nix::sys::signal::Signal;
 
 use super::Holder;
-use crate::support::peer::Peer;
+use crate::support::peer::{Launch, Peer};
 use crate::support::witness::Witness;
 use crate::support::{Backend, Site};
 
 #[tokio::test]
 #[ignore = "needs root and a tus server: tests/run"]
-async fn as_root_beside_a_tusd_peer_of_another_user_a_hold_is_refused() {
+async fn as_root_beside_a_tusd_peer_of_another_user_only_root_can_hold() {
     let site = Site::new(Backend::Tusd).await;
     site.open_to_all();
-    let peer = Peer::start_tusd_as(&site, 54321).await;
+    let peer = Launch::default().tusd_as(&site, 54321).await;
     let id = peer.create().await;
-    for id in [id.as_str(), crate::support::id(1).as_str()] {
-        site.run(&format!("hold {id} --same-host -- echo ran")).await.fails(4, "uid 54321");
-    }
+    let hold = site.tuslock(&format!("hold {id} -- echo ran"));
+    hold.under_uid(54322).run().await.fails(4, "uid 54321");
     site.run("doctor").await.on_stdout("uid 54321 can write");
     assert_eq!(peer.resume(&id).await, 0);
 }

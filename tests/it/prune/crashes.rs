@@ -6,7 +6,7 @@ use std::io::Write;
 
 use super::{PRUNE, head, prune_all};
 use crate::support::peer::Peer;
-use crate::support::{Backend, DAY, Planted, Site, id, secs, shell};
+use crate::support::{Backend, DAY, Planted, Site, eventually, id, secs, shell};
 
 on_backends!([lease, tusd, tuspy, tusdotnet]: what_a_killed_prune_has_set_aside_is_judged_again);
 with_each_peer!(a_killed_prune_leaves_a_whole_upload_or_none);
@@ -79,4 +79,17 @@ async fn show_advises_how_to_put_back_what_is_set_aside() {
     let next = format!("{} --yes --trust-sizes", diagnosis["next"].as_str().unwrap());
     shell(&next).run().await.exits(0).on_stdout("Put back 1");
     assert!(site.has_upload(&id));
+}
+
+#[tokio::test]
+async fn the_next_prune_finishes_a_killed_one_on_tusdotnet_without_a_sweep() {
+    let site = Site::new(Backend::Tusdotnet).await;
+    let id = Planted::abandoned(id(1).as_str()).plant(&site).await;
+    let prune = format!("{PRUNE} {id} --yes");
+    site.tuslock(&prune).pause_before(&format!(".{id}.away")).await.kill().await;
+    let has_run_out = async || site.states("--same-host").await == ["stale"];
+    eventually("the end of its hold", has_run_out).await;
+
+    site.run(&prune).await.exits(0);
+    assert_eq!(site.traces_of(&id).await, [""; 0]);
 }

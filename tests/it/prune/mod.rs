@@ -201,8 +201,10 @@ async fn data_without_an_info_is_listed_and_stays() {
     let site = Site::new(Backend::Tusd).await;
     let id = Planted::abandoned(crate::support::id(1).as_str()).plant(&site).await;
     fs::remove_file(site.path(site.info_name(&id))).unwrap();
-    let listed = site.run("uploads --json").await.exits(0);
-    assert_eq!(listed.of_uploads("state"), [format!("{id}=damaged")]);
+    let states = async || site.run("uploads --json").await.exits(0).of_uploads("state");
+    assert_eq!(states().await, [format!("{id}=unknown")], "any server has such files");
+    Planted::complete("sign").plant(&site).await;
+    assert_eq!(states().await, [format!("{id}=damaged"), "sign=complete".into()]);
     prune_all(&site).await.exits(0);
     assert!(site.data_path(&id).exists());
 }

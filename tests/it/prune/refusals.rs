@@ -52,7 +52,9 @@ async fn as_root_a_java_server_that_has_never_locked_on_disk_may_lock_in_memory(
     prune_as_another_user(&site, "").await.fails(4, "lock in memory").on_stderr("the owner");
     assert!(site.has_upload(&id) && !site.path("locks").exists());
 
-    site.run("hold a -- true").await.exits(0);
+    site.run("hold a -- true").await.fails(4, "lock in memory");
+    fs::create_dir(site.path("locks")).unwrap();
+    site.raw.put(".tuslock-made-locks", "").await;
     let refused = prune_as_another_user(&site, "").await;
     refused.fails(4, "lock in memory").on_stderr(".tuslock-made-locks");
     assert!(site.has_upload(&id));
@@ -90,5 +92,5 @@ async fn the_parent_of_tusds_folder_gets_the_right_address_and_no_other_advice()
     std::fs::create_dir(&parent).unwrap();
     std::fs::rename(site.path("locks"), parent.join("uploads")).unwrap();
     let prune = format!("prune --all --idle-for 1d --yes -s {}", parent.display());
-    crate::support::tuslock(&prune).run().await.fails(4, "name the store as tusd:");
+    crate::support::tuslock(&prune).run().await.fails(2, "name the store as tusd:");
 }

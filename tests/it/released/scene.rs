@@ -9,11 +9,12 @@
 //! | `abandoned` | An unfinished upload that nobody has locked, or written for three days |
 //! | `dead-1` to `dead-5` | Stale locks |
 //! | `expired` | An upload under the expired hold `h-00000000dead` |
-//! | `free`, `missing` | Nothing: an upload with no lock, and a path |
+//! | `free` | A finished upload with no lock |
+//! | `missing` | A path with nothing at it |
 //! | `unreadable/` | Another store, with a lease that cannot be read |
 //! | `unsweepable/` | Another store, with a stale lock that cannot be removed |
 //! | `stalled/` | Another store, whose upload `stalled` is locked and open, and gets no bytes |
-//! | `tusd/` | tusd's folder, with a live lock and the upload `abandoned` |
+//! | `tusd/` | tusd's folder, with a live lock and the uploads `free` and `abandoned` |
 //! | `tuspy/`, `tusdotnet/` | The folders of those servers, each with the upload `abandoned` |
 
 use std::fs::File;
@@ -37,6 +38,7 @@ impl Scene {
     pub async fn new() -> Self {
         let site = Stored::copy(&RELEASE_8367156).await.site;
         let scene = Self { _stalled_data: plant_stalled_store(&site).await, site };
+        Planted::complete("free").plant(&scene.site).await;
         scene.plant_held_uploads().await;
         scene.plant_stale_locks().await;
         scene.plant_expired_hold().await;
@@ -119,6 +121,8 @@ impl Scene {
 
     async fn plant_tusd_store(&self) {
         let live_pid = std::process::id();
+        self.site.raw.put("tusd/free.info", r#"{"ID":"free","Size":0}"#).await;
+        self.site.raw.put("tusd/free", "").await;
         self.site.raw.put("tusd/held.info", "{}").await;
         self.site.raw.put("tusd/held.lock", format!("{live_pid}\n")).await;
     }

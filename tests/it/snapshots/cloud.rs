@@ -33,6 +33,7 @@ async fn commands(backend: Backend) {
     log.text(&site, &format!("sweep --lock-age 0s --metadata-prefix {uploads}")).await;
     log.text(&site, "sweep --lock-age 0s --best-effort").await;
 
+    site.raw.put("meta/kept.info", INFO).await;
     let hold = "hold kept --detach --ttl 2h --reason repair";
     let mut ran = log.text(&site, hold).await;
     if backend == Backend::Garage {

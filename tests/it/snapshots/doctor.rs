@@ -53,7 +53,7 @@ async fn on_tusd() {
     plant::close_to_others(&site, "locks");
     plant::file(&site, "locks/dead.info", "{}", 1).await;
     plant::file(&site, "locks/dead.lock", DEAD_PID, 1).await;
-    for flags in ["", "--probe", "--probe --same-host"] {
+    for flags in ["--other-hosts", "--probe --other-hosts", "--probe --same-host"] {
         doctor(&mut log, &site, flags).await;
     }
     log.check("doctor_tusd");

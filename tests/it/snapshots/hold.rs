@@ -95,7 +95,7 @@ async fn refusals() {
 
     let tusd = Site::new(Backend::Tusd).await;
     plant::file(&tusd, "locks/a.info", "{}", 1).await;
-    log.text(&tusd, "hold a -- true").await;
+    log.text(&tusd, "hold a --other-hosts -- true").await;
     log.text(&tusd, "hold a --same-host --detach --ttl 1h").await;
     log.text(&tusd, "hold a --same-host --mode read -- true").await;
     log.check("hold_refusals");

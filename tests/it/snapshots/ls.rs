@@ -2,7 +2,7 @@
 
 use super::plant::{self, DEAD_PID, INFO};
 use super::transcript::Transcript;
-use crate::support::{Backend, Site};
+use crate::support::{Backend, Site, tuslock};
 
 #[tokio::test]
 async fn empty_and_cluttered() {
@@ -71,13 +71,13 @@ async fn troubles_and_metrics() {
 #[tokio::test]
 async fn on_tusd() {
     let (site, mut log) = (Site::new(Backend::Tusd).await, Transcript::default());
-    log.text(&site, "ls").await;
+    log.run(tuslock(&format!("ls -s {}", site.address))).await;
     plant::file(&site, "locks/live.info", "{}", 1).await;
     plant::file(&site, "locks/live.lock", &format!("{}\n", std::process::id()), 1).await;
     plant::file(&site, "locks/dead.info", "{}", 2).await;
     plant::file(&site, "locks/dead.lock", DEAD_PID, 2).await;
     plant::file(&site, "locks/yarn.lock", "a diary", 3).await;
-    log.both(&site, "ls --all --sort id").await;
+    log.both(&site, "ls --other-hosts --all --sort id").await;
     log.both(&site, "ls --same-host --sort id").await;
     log.check("ls_tusd");
 }

@@ -31,7 +31,14 @@ const MASKS: &[(&str, &str)] = &[
     (r"(another|free in|store for|(?:released|free|held|leased) after) SPAN", "$1 <span>"),
     (r"(?m)^(<uuid>  .*B) +SPAN  +", "$1  <span>  "),
     (r"mode for SPAN", "mode for <span>"),
+    // `Site` adds this flag, because a new site has no sign of its server.
+    (r"(?m) --allow-empty( |$|\x22)", "$1"),
     // The machine, as doctor sees it
+    (
+        r"(?m)^hosts .*(?:local \w+ that is not exported|in a container|--same-host says).*$",
+        "hosts <this machine>",
+    ),
+    (r#""hosts?":[^,]*,"hosts?_evidence":"[^"]*""#, "<this machine>"),
     (r"\d+ of \d+ (inodes|MiB) free", "<n> of <n> $1 free"),
     (r#"(inodes\b.*)this file system gives no count"#, "$1<n> of <n> inodes free"),
     (r"[\w.]+, local\b", "<type>, local"),
@@ -39,10 +46,7 @@ const MASKS: &[(&str, &str)] = &[
     (r"a jitter of \S+(?: \S+)? to \S+(?: \S+)? or more", "a jitter of <span> to <span> or more"),
     // What we may see of other processes
     (r"no writer is visible, but .*? as the server's user", "<no writer>"),
-    (
-        r"no process here has the upload open, and only --same-host lets a pid be judged",
-        "<no writer>",
-    ),
+    (r"no process here has the upload open\. Only --same-host .*? other hosts", "<no writer>"),
     (r"No writer is visible(?:, but .*? as the server's user| here, .*? host)", "<No writer>"),
     (r"holder: \S+ started", "holder: <command> started"),
     // It grows with every new setting.

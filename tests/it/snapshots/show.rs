@@ -80,8 +80,9 @@ async fn on_tusd() {
         plant::file(&site, &format!("locks/{id}.info"), TUSD_INFO, 2).await;
         plant::file(&site, &format!("locks/{id}.lock"), pid, 3).await;
     }
-    show_each(&mut log, &site, &["live", "live --same-host", "dead --same-host"]).await;
-    log.text(&site, "show http://tusd.example/files/live").await;
+    show_each(&mut log, &site, &["live --other-hosts", "live --same-host", "dead --same-host"])
+        .await;
+    log.text(&site, "show http://tusd.example/files/live --other-hosts").await;
     log.check("show_tusd");
 }
 

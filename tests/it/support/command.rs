@@ -94,6 +94,10 @@ impl Running {
         kill(self.pid(), signal).unwrap();
     }
 
+    pub fn has_ended(&mut self) -> bool {
+        self.0.try_wait().unwrap().is_some()
+    }
+
     /// Whether it has a handler for `signal` yet.
     pub fn catches(&self, signal: Signal) -> bool {
         let status = procfs::process::Process::new(self.pid().as_raw()).unwrap().status().unwrap();

@@ -3,6 +3,7 @@
 pub mod client;
 mod command;
 pub mod guest;
+pub mod host;
 pub mod peer;
 mod provider;
 pub mod proxy;

@@ -44,7 +44,7 @@ pub struct Peer {
 pub struct Launch<'a> {
     /// A command whose last arguments the server's are.
     pub under: &'a str,
-    /// For tusd.
+    /// More arguments for the server. tus-java-server takes none.
     pub flags: &'a str,
     pub base_path: Option<&'a str>,
     /// The name of each of tusd's hooks, with its shell script.
@@ -71,7 +71,59 @@ impl Launch<'_> {
         let mut command = self.command(&setting("TUSLOCK_TEST_TUSPY"));
         command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/tuspy/app.py"));
         command.arg(address.port().to_string()).arg(site.servers_path("uploads"));
-        command.env("OTEL_SDK_DISABLED", "true");
+        command.args(shlex::split(self.flags).unwrap()).env("OTEL_SDK_DISABLED", "true");
+        self.spawn(site, command, address).await
+    }
+
+    /// Starts Node's server, with its uploads where those of tusd would be.
+    pub async fn node(&self, site: &Site) -> Peer {
+        let address = free_address().await;
+        let mut command = self.command("node");
+        command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/js/server.js"));
+        command.arg(address.port().to_string()).arg(site.servers_path("locks"));
+        command
+            .args(shlex::split(self.flags).unwrap())
+            .env("NODE_PATH", setting("TUSLOCK_TEST_JS"));
+        self.spawn(site, command, address).await
+    }
+
+    /// Starts tusd with its uploads below `prefix` in the site's bucket.
+    pub async fn tusd_on_s3(&self, site: &Site, prefix: &str) -> Peer {
+        let mut command = self.command(&setting("TUSLOCK_TEST_TUSD"));
+        command.args(["-s3-bucket", site.bucket(), "-s3-endpoint", site.url()]);
+        command.args(["-s3-object-prefix", prefix]);
+        self.tusd_by(site, command).await
+    }
+
+    pub async fn tusd_as(&self, site: &Site, uid: u32) -> Peer {
+        // The user may not be able to reach the folder in which tusd was built.
+        let copy = site.scratch("tusd");
+        let copied = Command::new("cp").arg(setting("TUSLOCK_TEST_TUSD")).arg(&copy).status();
+        assert!(copied.await.unwrap().success());
+        let mut command = Command::new(copy);
+        command.uid(uid).gid(uid).current_dir("/");
+        self.tusd_by(site, command).await
+    }
+
+    /// Starts tusd as a container does: with its own pids, and its own root that has no other
+    /// program. It knows the site's folder as `/data`.
+    pub async fn tusd_in_an_image(&self, site: &Site) -> Peer {
+        const IMAGE: &str = r#"mkdir "$1"; mount -t tmpfs image "$1"; cd "$1"; mkdir old proc data
+            cp "$2" tusd; for file in $(ldd tusd | grep -o '/[^ ]*'); do cp -L --parents $file .; done
+            mount --bind "$3" data; mount -t proc proc proc; shift 3
+            pivot_root . old; exec /tusd "$@" -upload-dir /data"#;
+        let mut command = self.command("sh");
+        command.args(["-c", &format!(r#"exec {IN_A_CONTAINER} sh -ec "$0" sh "$@""#), IMAGE]);
+        command.arg(site.scratch("image")).arg(setting("TUSLOCK_TEST_TUSD"));
+        command.arg(site.servers_path("locks"));
+        self.tusd_by(site, command).await
+    }
+
+    pub async fn tusd_1(&self, site: &Site) -> Peer {
+        let address = free_address().await;
+        let mut command = self.command(&setting("TUSLOCK_TEST_TUSD_1"));
+        command.args(["-host", "127.0.0.1", "-port", &address.port().to_string()]);
+        command.args(["-timeout", "0", "-upload-dir"]).arg(site.servers_path("locks"));
         self.spawn(site, command, address).await
     }
 
@@ -136,16 +188,6 @@ impl Peer {
             Backend::Tuspy => launch.tuspy(site).await,
             _ => launch.java(site).await,
         }
-    }
-
-    pub async fn start_tusd_as(site: &Site, uid: u32) -> Self {
-        // The user may not be able to reach the folder in which tusd was built.
-        let copy = site.scratch("tusd");
-        let copied = Command::new("cp").arg(setting("TUSLOCK_TEST_TUSD")).arg(&copy).status();
-        assert!(copied.await.unwrap().success());
-        let mut command = Command::new(copy);
-        command.uid(uid).gid(uid).current_dir("/");
-        Launch::default().tusd_by(site, command).await
     }
 
     /// nginx in front of this server, passing bytes on as they come.

@@ -50,6 +50,8 @@ pub enum Fault {
     /// Forwards once this has happened.
     After(BoxFuture<'static, ()>),
     Rewrite(fn(String) -> String),
+    /// Waits for this to choose the fault.
+    Chosen(BoxFuture<'static, Fault>),
 }
 
 type Rule = Arc<Mutex<dyn FnMut(&Request) -> Fault + Send>>;
@@ -118,7 +120,10 @@ async fn serve(
     socket.set_nodelay(true)?;
     let mut socket = BufReader::new(socket);
     while let Some(request) = read_request(&mut socket).await? {
-        let fault = rule.lock().unwrap()(&request);
+        let mut fault = rule.lock().unwrap()(&request);
+        if let Fault::Chosen(choice) = fault {
+            fault = choice.await;
+        }
         let forward = async {
             let sent = client
                 .request(request.method.parse().unwrap(), format!("{origin}{}", request.target));
@@ -136,7 +141,7 @@ async fn serve(
             ))
         };
         let (status, mut headers, body) = match fault {
-            Fault::None => forward.await?,
+            Fault::None | Fault::Chosen(_) => forward.await?,
             Fault::Error(status, code) => {
                 let headers = [(HeaderName::from_static("x-ms-error-code"), code.parse().unwrap())];
                 (

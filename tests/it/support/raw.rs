@@ -63,11 +63,11 @@ impl Raw {
         aws_sdk_s3::Client::from_conf(config.build())
     }
 
-    pub async fn azure(endpoint: &str, prefix: String) -> Self {
+    pub async fn azure(endpoint: &str, container: &str, prefix: String) -> Self {
         let account = setting("AZURE_STORAGE_ACCOUNT");
         let key = StorageCredentials::access_key(account.clone(), setting("AZURE_STORAGE_KEY"));
         let location = CloudLocation::Custom { account, uri: endpoint.into() };
-        let container = ClientBuilder::with_location(location, key).container_client(BUCKET);
+        let container = ClientBuilder::with_location(location, key).container_client(container);
         // Another test may have made it.
         assert!(container.create().await.is_ok() || container.exists().await.unwrap());
         Self::Azure(container, prefix)

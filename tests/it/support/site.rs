@@ -81,7 +81,7 @@ impl Site {
             is_cloud.then(|| setting(&format!("TUSLOCK_TEST_{backend:?}").to_uppercase()));
         let (address, raw) = match (backend, &endpoint) {
             (Backend::Azurite, Some(url)) => {
-                (format!("az://{BUCKET}/{prefix}locks"), Raw::azure(url, prefix).await)
+                (format!("az://{BUCKET}/{prefix}locks"), Raw::azure(url, BUCKET, prefix).await)
             }
             (_, Some(url)) => (format!("s3://{BUCKET}/{prefix}locks"), Raw::s3(url, prefix)),
             (Backend::Tusd, _) => {
@@ -103,13 +103,30 @@ impl Site {
         Self { backend, address, endpoint, raw, storage, scratch }
     }
 
-    /// A store on S3 with a bucket of its own, whose settings a test may change. Its uploads are
-    /// where tuslock looks for them by default.
+    /// A store with a bucket or container of its own, whose settings a test may change. Its uploads
+    /// are where tuslock looks for them by default.
     pub async fn in_own_bucket(backend: Backend) -> Self {
         let (site, bucket) = (Self::new(backend).await, uuid::Uuid::new_v4().to_string());
-        let address = format!("s3://{bucket}/locks");
-        let raw = Raw::new_bucket(site.endpoint.as_ref().unwrap(), bucket).await;
-        Self { address, raw, ..site }
+        let (scheme, raw) = match backend {
+            Backend::Azurite => ("az", Raw::azure(site.url(), &bucket, String::new()).await),
+            _ => ("s3", Raw::new_bucket(site.url(), bucket.clone()).await),
+        };
+        Self { address: format!("{scheme}://{bucket}/locks"), raw, ..site }
+    }
+
+    /// The same files, with the locks at another address.
+    pub fn with_address(self, address: String) -> Self {
+        Self { address, ..self }
+    }
+
+    /// The name of the bucket or container.
+    pub fn bucket(&self) -> &str {
+        self.address.split('/').nth(2).unwrap()
+    }
+
+    /// The endpoint of a cloud store.
+    pub fn url(&self) -> &str {
+        self.endpoint.as_ref().unwrap()
     }
 
     /// A path on disk below the storage path.
@@ -137,6 +154,7 @@ impl Site {
         options.timing.poll = millis(50);
         options.timing.jitter = millis(400)..=millis(600);
         options.settings.set("same_host", "true");
+        options.settings.set("allow_empty", "true");
         match self.backend {
             Backend::Lease => options.settings.set("mechanism", "lease"),
             Backend::Fcntl => options.settings.set("mechanism", "fcntl"),
@@ -183,7 +201,11 @@ impl Site {
             Backend::Tusdotnet => format!("--lock-dir {}", self.path("locks").display()),
             _ => String::new(),
         };
-        tuslock(&format!("-s {} {endpoint} {lock_dir}", self.address)).args(args)
+        // A new site has no sign of its server, and its bucket has the objects of other tests.
+        let is_java_on_disk = self.address.starts_with('/');
+        let allow_empty =
+            if is_java_on_disk || self.backend == Backend::Custom { "" } else { "--allow-empty" };
+        tuslock(&format!("-s {} {endpoint} {lock_dir} {allow_empty}", self.address)).args(args)
     }
 
     pub async fn run(&self, args: &str) -> super::Ran {
@@ -191,7 +213,7 @@ impl Site {
     }
 
     pub async fn proxy(&self, rule: impl FnMut(&Request) -> Fault + Send + 'static) -> Proxy {
-        Proxy::start(self.endpoint.as_ref().unwrap(), rule).await
+        Proxy::start(self.url(), rule).await
     }
 
     /// The file with an upload's bytes.

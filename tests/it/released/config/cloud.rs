@@ -119,9 +119,13 @@ async fn the_timeout_ends_a_request(release: &Release) {
 async fn the_concurrency_limits_the_requests_under_way(release: &Release) {
     let stored = Stored::copy(release).await;
     replace_value(&stored, ".", "s3://tus").await;
-    let bucket =
-        Proxy::mock(|request| if request.is_listing() { listing(20) } else { Fault::Silence })
-            .await;
+    // The listings that identify the store are short ones. They show nothing, and lead to no read.
+    let bucket = Proxy::mock(|request| match request.is_listing() {
+        true if request.target.contains("max-keys=50") => listing(0),
+        true => listing(20),
+        false => Fault::Silence,
+    })
+    .await;
     let args = format!("ls --timeout 1h --endpoint {}", bucket.endpoint);
     let running = isolated(&stored, &bucket, &args).await.start();
 
