@@ -52,6 +52,9 @@ _tuslock() {
             tuslock,simulate)
                 cmd="tuslock__subcmd__simulate"
                 ;;
+            tuslock,stores)
+                cmd="tuslock__subcmd__stores"
+                ;;
             tuslock,sweep)
                 cmd="tuslock__subcmd__sweep"
                 ;;
@@ -97,6 +100,9 @@ _tuslock() {
             tuslock__subcmd__help,simulate)
                 cmd="tuslock__subcmd__help__subcmd__simulate"
                 ;;
+            tuslock__subcmd__help,stores)
+                cmd="tuslock__subcmd__help__subcmd__stores"
+                ;;
             tuslock__subcmd__help,sweep)
                 cmd="tuslock__subcmd__help__subcmd__sweep"
                 ;;
@@ -116,7 +122,7 @@ _tuslock() {
 
     case "${cmd}" in
         tuslock)
-            opts="-q -v -s -h -V --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --store --help --version ls list uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help"
+            opts="-q -v -s -h -V --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --other-hosts --allow-empty --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --store --help --version ls list uploads show release sweep prune hold unhold watch serve simulate doctor stores demo completions help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -190,7 +196,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__completions)
-            opts="-s -q -v -h --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help bash elvish fish powershell zsh"
+            opts="-s -q -v -h --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --other-hosts --allow-empty --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help bash elvish fish powershell zsh"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -264,7 +270,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__demo)
-            opts="-s -q -v -h --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
+            opts="-s -q -v -h --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --other-hosts --allow-empty --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -338,7 +344,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__doctor)
-            opts="-s -q -v -h --probe --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
+            opts="-s -q -v -h --probe --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --other-hosts --allow-empty --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -412,7 +418,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__help)
-            opts="ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help"
+            opts="ls uploads show release sweep prune hold unhold watch serve simulate doctor stores demo completions help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -579,6 +585,20 @@ _tuslock() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        tuslock__subcmd__help__subcmd__stores)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         tuslock__subcmd__help__subcmd__sweep)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
@@ -636,7 +656,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__hold)
-            opts="-y -s -q -v -h --mode --wait --preempt --yes --best-effort --reason --detach --ttl --resume --lease --mechanism --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
+            opts="-y -s -q -v -h --mode --wait --preempt --yes --best-effort --reason --detach --ttl --resume --lease --mechanism --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --other-hosts --allow-empty --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -738,7 +758,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__ls)
-            opts="-a -s -q -v -h --state --kind --older-than --uploads --stalled-for --holds --ids --sort --summary --all --lock-age --stop-age --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
+            opts="-a -s -q -v -h --state --kind --older-than --uploads --stalled-for --holds --ids --sort --summary --all --lock-age --stop-age --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --other-hosts --allow-empty --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -840,7 +860,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__prune)
-            opts="-n -y -s -q -v -h --all --idle-for --ignore-expiry --dry-run --yes --max-delete --rate --deadline --reason --mechanism --trust-sizes --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
+            opts="-n -y -s -q -v -h --all --idle-for --ignore-expiry --dry-run --yes --max-delete --rate --deadline --reason --mechanism --trust-sizes --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --other-hosts --allow-empty --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -938,7 +958,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__release)
-            opts="-y -n -s -q -v -h --stalled-for --wait --no-wait --holder --disconnect --force --reason --yes --dry-run --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
+            opts="-y -n -s -q -v -h --stalled-for --wait --no-wait --holder --disconnect --force --reason --yes --dry-run --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --other-hosts --allow-empty --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1028,7 +1048,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__serve)
-            opts="-s -q -v -h --listen --interval --sweep-every --max-delete --lock-age --stop-age --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
+            opts="-s -q -v -h --listen --interval --sweep-every --max-delete --lock-age --stop-age --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --other-hosts --allow-empty --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1126,7 +1146,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__show)
-            opts="-s -q -v -h --observe --lock-age --stop-age --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
+            opts="-s -q -v -h --observe --lock-age --stop-age --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --other-hosts --allow-empty --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1212,7 +1232,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__simulate)
-            opts="-s -q -v -h --scenario --replicas --uploads --duration --seed --scale --history --lease --poll --retry --wait --drain --jitter --skew --latency --faults --find-jitter --mechanism --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
+            opts="-s -q -v -h --scenario --replicas --uploads --duration --seed --scale --history --lease --poll --retry --wait --drain --jitter --skew --latency --faults --find-jitter --mechanism --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --other-hosts --allow-empty --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1349,8 +1369,82 @@ _tuslock() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        tuslock__subcmd__stores)
+            opts="-s -q -v -h --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --other-hosts --allow-empty --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --store)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                -s)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --color)
+                    COMPREPLY=($(compgen -W "auto always never" -- "${cur}"))
+                    return 0
+                    ;;
+                --concurrency)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --timeout)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --config)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --metrics-file)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --audit-log)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --server-user)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --endpoint)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --region)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --profile)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --s3-conditions)
+                    COMPREPLY=($(compgen -W "auto delete put none" -- "${cur}"))
+                    return 0
+                    ;;
+                --metadata-prefix)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --lock-dir)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         tuslock__subcmd__sweep)
-            opts="-n -y -s -q -v -h --dry-run --lock-age --stop-age --yes --max-delete --rate --deadline --reason --best-effort --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
+            opts="-n -y -s -q -v -h --dry-run --lock-age --stop-age --yes --max-delete --rate --deadline --reason --best-effort --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --other-hosts --allow-empty --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1448,7 +1542,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__unhold)
-            opts="-s -q -v -h --reason --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
+            opts="-s -q -v -h --reason --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --other-hosts --allow-empty --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1526,14 +1620,14 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__uploads)
-            opts="-s -q -v -h --exact --state --idle-for --expired --sort --summary --ids --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
+            opts="-s -q -v -h --exact --state --idle-for --expired --sort --summary --ids --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --other-hosts --allow-empty --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi
             case "${prev}" in
                 --state)
-                    COMPREPLY=($(compgen -W "stalled unknown held uploading offset-mismatch damaged paused complete" -- "${cur}"))
+                    COMPREPLY=($(compgen -W "stalled unknown held uploading offset-mismatch damaged no-data unassembled paused unfinished complete" -- "${cur}"))
                     return 0
                     ;;
                 --idle-for)
@@ -1612,7 +1706,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__watch)
-            opts="-s -q -v -h --interval --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
+            opts="-s -q -v -h --interval --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --other-hosts --allow-empty --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

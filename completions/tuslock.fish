@@ -1,6 +1,6 @@
 # Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
 function __fish_tuslock_global_optspecs
-    string join \n json q/quiet v/verbose show-secrets color= concurrency= timeout= config= metrics-file= audit-log= server-user= same-host endpoint= region= profile= s3-conditions= metadata-prefix= lock-dir= s/store= h/help V/version
+    string join \n json q/quiet v/verbose show-secrets color= concurrency= timeout= config= metrics-file= audit-log= server-user= same-host other-hosts allow-empty endpoint= region= profile= s3-conditions= metadata-prefix= lock-dir= s/store= h/help V/version
 end
 
 function __fish_tuslock_needs_command
@@ -40,14 +40,16 @@ complete -c tuslock -n "__fish_tuslock_needs_command" -l s3-conditions -d 'The c
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
-complete -c tuslock -n "__fish_tuslock_needs_command" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_needs_command" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/ beside the locks, or at the top]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: the upload folder]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l json -d 'Print one JSON object per line'
 complete -c tuslock -n "__fish_tuslock_needs_command" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_needs_command" -s v -l verbose -d 'Log each request on stderr'
 complete -c tuslock -n "__fish_tuslock_needs_command" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
-complete -c tuslock -n "__fish_tuslock_needs_command" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be checked'
+complete -c tuslock -n "__fish_tuslock_needs_command" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
+complete -c tuslock -n "__fish_tuslock_needs_command" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
+complete -c tuslock -n "__fish_tuslock_needs_command" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
 complete -c tuslock -n "__fish_tuslock_needs_command" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_needs_command" -s V -l version -d 'Print version'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "ls" -d 'List every lock and stop signal, with its state, owner and age'
@@ -63,6 +65,7 @@ complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "watch" -d 'Follow t
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "serve" -d 'Serve metrics over HTTP; with --sweep-every, also remove stale entries'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "simulate" -d 'Run several replicas of the locking engine that compete for locks, and check what they did'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "doctor" -d 'Check whether a store is suitable for locking'
+complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "stores" -d 'List the stores of the servers on this host, and those in the config file'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "demo" -d 'See how the main commands work, on a temporary store'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "completions" -d 'Print a completion script for a shell'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
@@ -104,7 +107,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l s3-conditions -d 
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
-complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/ beside the locks, or at the top]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: the upload folder]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l uploads -d 'Also show the progress and file name of each lock\'s upload'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l holds -d 'List only operators\' holds'
@@ -115,7 +118,9 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l json -d 'Print on
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -s v -l verbose -d 'Log each request on stderr'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
-complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be checked'
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l state -d 'List only these states' -r -f -a "held\t'Locked: a server could not take this lock now'
 free\t'A lock that nobody holds, written recently'
@@ -155,7 +160,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l s3-conditions -
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
-complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/ beside the locks, or at the top]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: the upload folder]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l uploads -d 'Also show the progress and file name of each lock\'s upload'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l holds -d 'List only operators\' holds'
@@ -166,7 +171,9 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l json -d 'Print 
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s v -l verbose -d 'Log each request on stderr'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
-complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be checked'
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l state -d 'List only these states' -r -f -a "stalled\t'Locked, and no bytes have arrived for 10s'
 unknown\t'Could not be read, or its lock cannot be judged from here'
@@ -174,7 +181,10 @@ held\t'Locked, and progress cannot be seen or is not expected'
 uploading\t'Locked, and bytes are arriving'
 offset-mismatch\t'Its data is longer than the saved offset, and the server will not fix that'
 damaged\t'Its info file is unusable'
-paused\t'Unfinished, and not locked'
+no-data\t'Its info is there, but its bytes were moved or lost'
+unassembled\t'The server never finished joining its parts'
+paused\t'Not complete, and no request is using it'
+unfinished\t'Not complete, and whether a request is using it cannot be seen'
 complete\t'Every byte has arrived'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l idle-for -d 'List only uploads that have not been written to for this long' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l sort -d 'Sort the whole list; this keeps all rows in memory [default: a table is sorted by state, 1000 rows at a time]' -r -f -a "state\t'Stalled uploads first; within each state, the longest idle first'
@@ -199,7 +209,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l s3-condition
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
-complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/ beside the locks, or at the top]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: the upload folder]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l exact -d 'Match only a whole id or value, so that tenant-7 does not match tenant-70'
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l expired -d 'List only uploads that are past the expiry time set by their server'
@@ -209,7 +219,9 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l json -d 'Pri
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -s v -l verbose -d 'Log each request on stderr'
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
-complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be checked'
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l observe -d 'Watch this long to see if the lock is renewed and the data grows; 12s is enough to see one renewal' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l lock-age -d 'A lock that nobody holds becomes stale when its last write is this old [default: 120s]' -r
@@ -231,13 +243,15 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l s3-conditions -
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
-complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/ beside the locks, or at the top]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: the upload folder]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l json -d 'Print one JSON object per line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s v -l verbose -d 'Log each request on stderr'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
-complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be checked'
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l stalled-for -d 'Instead of giving ids, release every unfinished upload that has been locked and idle this long (disk only)' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l wait -d 'How long to wait for the holder to release the lock [default: 60s, or 5s before a disconnect]' -r
@@ -260,7 +274,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l s3-condition
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
-complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/ beside the locks, or at the top]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: the upload folder]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l no-wait -d 'Write the stop signal and exit without waiting; the signal stays in place'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l disconnect -d 'End the client\'s connection to the holder when that connection has been silent for 10s (disk only)'
@@ -271,7 +285,9 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l json -d 'Pri
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s v -l verbose -d 'Log each request on stderr'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
-complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be checked'
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l lock-age -d 'A lock that nobody holds becomes stale when its last write is this old [default: 120s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l stop-age -d 'A stop signal is stale at this age [default: 30s]' -r
@@ -296,16 +312,18 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l s3-conditions 
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
-complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/ beside the locks, or at the top]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: the upload folder]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s n -l dry-run -d 'Show what would be removed, and write nothing'
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s n -l dry-run -d 'Show what would be removed, and remove nothing'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s y -l yes -d 'Do not ask for confirmation'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l best-effort -d 'Also remove stale locks when the check and the removal cannot be one step. If a server takes the lock between them, its new lock is removed'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l json -d 'Print one JSON object per line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s v -l verbose -d 'Log each request on stderr'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
-complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be checked'
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l idle-for -d 'Delete only uploads that have not been written to for this long; at least 1h' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l max-delete -d 'Remove at most N items in total; if there are more, stop with exit code 4' -r
@@ -331,7 +349,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l s3-conditions 
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
-complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/ beside the locks, or at the top]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: the upload folder]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l all -d 'Check every upload in the store, instead of the given ids'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l ignore-expiry -d 'Also delete uploads that have not reached the expiry time set by their server'
@@ -342,7 +360,9 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l json -d 'Print
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s v -l verbose -d 'Log each request on stderr'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
-complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be checked'
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l mode -d 'What other operators may do during the hold; servers are always refused [default: write]' -r -f -a "read\t'Share with readers and with one hold in option mode'
 option\t'Share with readers, and reserve the next write'
@@ -371,7 +391,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l s3-conditions -
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
-complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/ beside the locks, or at the top]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: the upload folder]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l preempt -d 'If a server holds a lock, ask the server to release it'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s y -l yes -d 'Let --preempt interrupt an upload that is receiving bytes, is complete or is being downloaded'
@@ -381,7 +401,9 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l json -d 'Print 
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s v -l verbose -d 'Log each request on stderr'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
-complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be checked'
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l reason -d 'The reason to record in the audit log' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
@@ -401,13 +423,15 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l s3-conditions
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
-complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/ beside the locks, or at the top]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: the upload folder]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l json -d 'Print one JSON object per line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s v -l verbose -d 'Log each request on stderr'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
-complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be checked'
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l interval -d 'The time between polls; a lock that is held for less time can be missed' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
@@ -427,13 +451,15 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l s3-conditions 
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
-complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/ beside the locks, or at the top]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: the upload folder]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l json -d 'Print one JSON object per line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s v -l verbose -d 'Log each request on stderr'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
-complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be checked'
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l listen -d 'The address to listen on; :PORT listens on every network interface' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l interval -d 'The time between scans' -r
@@ -458,13 +484,15 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l s3-conditions 
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
-complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/ beside the locks, or at the top]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: the upload folder]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l json -d 'Print one JSON object per line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -s v -l verbose -d 'Log each request on stderr'
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
-complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be checked'
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l scenario -d 'The scenario to simulate' -r -f -a "resume\t'A PATCH stalls, and a HEAD on another replica asks the holder to release the lock'
 stampede\t'Many replicas compete for a few uploads'
@@ -506,7 +534,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l s3-conditio
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
-complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/ beside the locks, or at the top]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: the upload folder]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l history -d 'With --json, print every record of the history too'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l find-jitter -d 'Find the --jitter value that a store without conditional writes needs at the given --latency'
@@ -514,7 +542,9 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l json -d 'Pr
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -s v -l verbose -d 'Log each request on stderr'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
-complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be checked'
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l color -d 'When to use colour' -r -f -a "auto\t''
@@ -533,15 +563,44 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l s3-conditions
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
-complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/ beside the locks, or at the top]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: the upload folder]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l probe -d 'Also write temporary entries, to test permissions, conditional writes and latency, and to check that a lock has only one holder at a time'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l json -d 'Print one JSON object per line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s v -l verbose -d 'Log each request on stderr'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
-complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be checked'
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s h -l help -d 'Print help (see more with \'--help\')'
+complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l color -d 'When to use colour' -r -f -a "auto\t''
+always\t''
+never\t''"
+complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l timeout -d 'The time limit for one request [default: 10s]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l endpoint -d 'The URL of an S3 or Azure service' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l region -d 'The S3 bucket\'s region, if the service does not report it [env: AWS_REGION]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l profile -d 'The AWS profile, which is used even if the environment has keys [default: the store\'s, then AWS_PROFILE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l s3-conditions -d 'The conditional requests that the S3 store honours [default: auto]' -r -f -a "auto\t'Probe a scratch key before the first change'
+delete\t'Conditional PUT and DELETE, as on AWS'
+put\t'Conditional PUT only, as on MinIO and Ceph'
+none\t'Neither, as on Garage'"
+complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/ beside the locks, or at the top]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: the upload folder]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l json -d 'Print one JSON object per line'
+complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -s q -l quiet -d 'Print only errors'
+complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -s v -l verbose -d 'Log each request on stderr'
+complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
+complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
+complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
+complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
+complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
@@ -559,13 +618,15 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l s3-conditions -
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
-complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/ beside the locks, or at the top]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: the upload folder]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l json -d 'Print one JSON object per line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s v -l verbose -d 'Log each request on stderr'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
-complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be checked'
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l color -d 'When to use colour' -r -f -a "auto\t''
@@ -584,26 +645,29 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l s3-condi
 delete\t'Conditional PUT and DELETE, as on AWS'
 put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
-complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/ beside the locks, or at the top]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: the upload folder]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l json -d 'Print one JSON object per line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s v -l verbose -d 'Log each request on stderr'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
-complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l same-host -d 'Every server runs on this host, in this pid namespace, so its pids and locks can be checked'
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "ls" -d 'List every lock and stop signal, with its state, owner and age'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "uploads" -d 'List and search uploads, locked or not, with their progress and size'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "show" -d 'Explain why an upload is stuck, and what to run next'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "release" -d 'Ask the holder of an upload to release the lock, and wait until the lock is released'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "sweep" -d 'Remove stale locks, stop signals and leftovers'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "prune" -d 'Delete abandoned, unfinished uploads on disk'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "hold" -d 'Keep the servers away from uploads while a command runs, or for a set time'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "unhold" -d 'End a durable hold'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "watch" -d 'Follow the locked uploads as they change'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "serve" -d 'Serve metrics over HTTP; with --sweep-every, also remove stale entries'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "simulate" -d 'Run several replicas of the locking engine that compete for locks, and check what they did'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "doctor" -d 'Check whether a store is suitable for locking'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "demo" -d 'See how the main commands work, on a temporary store'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "completions" -d 'Print a completion script for a shell'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor demo completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor stores demo completions help" -f -a "ls" -d 'List every lock and stop signal, with its state, owner and age'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor stores demo completions help" -f -a "uploads" -d 'List and search uploads, locked or not, with their progress and size'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor stores demo completions help" -f -a "show" -d 'Explain why an upload is stuck, and what to run next'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor stores demo completions help" -f -a "release" -d 'Ask the holder of an upload to release the lock, and wait until the lock is released'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor stores demo completions help" -f -a "sweep" -d 'Remove stale locks, stop signals and leftovers'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor stores demo completions help" -f -a "prune" -d 'Delete abandoned, unfinished uploads on disk'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor stores demo completions help" -f -a "hold" -d 'Keep the servers away from uploads while a command runs, or for a set time'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor stores demo completions help" -f -a "unhold" -d 'End a durable hold'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor stores demo completions help" -f -a "watch" -d 'Follow the locked uploads as they change'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor stores demo completions help" -f -a "serve" -d 'Serve metrics over HTTP; with --sweep-every, also remove stale entries'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor stores demo completions help" -f -a "simulate" -d 'Run several replicas of the locking engine that compete for locks, and check what they did'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor stores demo completions help" -f -a "doctor" -d 'Check whether a store is suitable for locking'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor stores demo completions help" -f -a "stores" -d 'List the stores of the servers on this host, and those in the config file'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor stores demo completions help" -f -a "demo" -d 'See how the main commands work, on a temporary store'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor stores demo completions help" -f -a "completions" -d 'Print a completion script for a shell'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor stores demo completions help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
