@@ -10,8 +10,8 @@ use tokio::time::sleep;
 use super::Model;
 use super::memory::MemoryBucket;
 use crate::lock::{Lease, Permit, Policy, Timestamp, UploadId};
-use crate::providers::java::s3::client::{Bucket, Condition, Object, Written};
 use crate::providers::java::s3::{Conditions, S3Store};
+use crate::providers::s3::client::{Bucket, Condition, Object, Written};
 use crate::store::{Node, Options};
 
 const KEY: &str = "locks/a.lock";

@@ -13,9 +13,7 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use crate::providers::java::s3::Conditions;
-use crate::providers::java::s3::client::{
-    Bucket, Condition, ExpiryRule, Listed, Object, Page, Written,
-};
+use crate::providers::s3::client::{Bucket, Condition, ExpiryRule, Listed, Object, Page, Written};
 use crate::store::{Error, ErrorKind, Node, Result, StoreClock};
 
 /// How the in-memory bucket behaves.

@@ -6,11 +6,11 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use tokio::time::Instant;
 
-use super::client::{Condition, NO_BODY, Write, Written};
 use super::conditions::{EtagForm, Honoured};
 use super::delete_guard::DeleteGuard;
 use super::{Conditions, S3Store};
 use crate::lock::{Span, name};
+use crate::providers::s3::client::{Condition, NO_BODY, Write, Written};
 use crate::store::{Check, Result};
 
 /// How many requests we send at the same time in each step of a race.

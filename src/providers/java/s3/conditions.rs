@@ -6,10 +6,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::client::{Condition, Write, Written};
 use super::{Conditions, S3Store};
 use crate::lock::Artifact;
 use crate::providers::java::signals::ObjectStore;
+use crate::providers::s3::client::{Condition, Write, Written};
 use crate::store::{Error, ErrorKind, Result};
 
 /// How long we trust the result of a probe. A probe tests which conditional requests the store

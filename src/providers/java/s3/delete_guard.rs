@@ -10,11 +10,11 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 
-use super::client::{Condition, GuardedDeletes, History, NO_BODY, Version, Written};
 use super::conditions::{PROBE_LIFE, is_same_etag};
 use super::{Conditions, S3Store};
 use crate::lock::{Artifact, Permit, Timestamp};
 use crate::providers::java::signals::ObjectStore;
+use crate::providers::s3::client::{Condition, GuardedDeletes, History, NO_BODY, Version, Written};
 use crate::store::{ErrorKind, Removal, Result, StoreClock};
 
 /// A time in 2001. The temporary object that `probe_delete_guard` writes is certainly newer.

@@ -9,8 +9,8 @@ use std::time::Duration;
 use futures::future::try_join_all;
 
 use super::S3Store;
-use super::client::{Expiry, NO_BODY};
 use crate::lock::{Span, Timestamp, UploadId, name};
+use crate::providers::s3::client::{Expiry, NO_BODY};
 use crate::store::{Error, ErrorKind, Result};
 
 /// We use the expiry time that the store reports for an existing lock only if the lock is younger

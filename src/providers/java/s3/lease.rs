@@ -10,11 +10,11 @@ use async_trait::async_trait;
 use tokio::time::sleep;
 
 use super::S3Store;
-use super::client::{Condition, Write, Written};
 use crate::lock::{
     Artifact, Lease, LeaseIntent, LeaseStep, Refusal, UploadId, name, next_lease_step,
 };
 use crate::providers::java::signals::ObjectStore;
+use crate::providers::s3::client::{Condition, Write, Written};
 use crate::store::{ErrorKind, LeaseStore, Outcome, Removal, Result, return_if_refused};
 
 #[async_trait]

@@ -4,10 +4,7 @@
 //! `<prefix><id>.stop` is the stop signal, which asks the holder to release the lock.
 //! `<prefix><id>.mutex` is held for a short time by a process that removes or replaces the lease.
 
-#[cfg(feature = "s3")]
-mod aws;
 mod checks;
-pub mod client;
 mod condition_checks;
 mod conditions;
 mod delete_guard;
@@ -25,7 +22,6 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures::TryStreamExt;
 
-use self::client::Bucket;
 use self::conditions::KnownConditions;
 use self::delete_guard::KnownDeleteGuard;
 pub use self::provider::S3;
@@ -37,6 +33,7 @@ use crate::lock::{
     Artifact, InfoDamage, Kind, Mode, OwnerChange, Permit, Timestamp, Upload, UploadId, UploadInfo,
     name,
 };
+use crate::providers::s3::client::Bucket;
 use crate::store::{
     Address, Applicant, Batches, Check, Depth, Diagnostics, Error, ErrorKind, HeldLock, LeaseStore,
     LockStore, LockView, Options, Outcome, Profile, Removal, Result, Scan, SharedHolds, Store,
@@ -73,9 +70,9 @@ impl S3Store {
     #[cfg(feature = "s3")]
     pub async fn connect(address: &Address, options: &Options) -> Result<Self> {
         let (name, prefix) = address.require_bucket()?;
-        let settings = settings::S3Settings::parse(options)?;
         let clock = options.clock();
-        let bucket = Arc::new(aws::AwsBucket::connect(name, &settings, clock.clone()).await?);
+        let bucket = crate::providers::s3::AwsBucket::connect(name, options, clock.clone());
+        let bucket = Arc::new(bucket.await?);
         let credentials = Some(Arc::new(bucket.check_credentials()));
         Ok(Self { credentials, ..Self::new(bucket, address.to_string(), prefix, options, clock) })
     }

@@ -4,9 +4,9 @@
 use tokio::time::{Instant, sleep};
 
 use super::S3Store;
-use super::client::{THROTTLE_PAUSE, Write, Written};
 use crate::lock::{Artifact, Evidence, Kind, UploadId, name};
 use crate::providers::java::signals::ObjectStore;
+use crate::providers::s3::client::{THROTTLE_PAUSE, Write, Written};
 use crate::store::Result;
 
 impl S3Store {

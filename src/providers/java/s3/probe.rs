@@ -7,9 +7,9 @@
 use tokio::time::sleep;
 
 use super::S3Store;
-use super::client::{Bucket, Condition, NO_BODY, THROTTLE_PAUSE, Write, Written};
 use super::conditions::{EtagForm, Honoured, is_same_etag};
 use crate::lock::name;
+use crate::providers::s3::client::{Bucket, Condition, NO_BODY, THROTTLE_PAUSE, Write, Written};
 use crate::store::{Error, ErrorKind, Result};
 
 /// How many times we test the store before we give up.

@@ -8,13 +8,13 @@
 use futures::{Stream, StreamExt, TryStreamExt, future, stream};
 
 use super::S3Store;
-use super::client::{Condition, Listed, Write};
 use crate::lock::{Artifact, Evidence, Kind, Lease, Mechanism, UploadInfo};
 use crate::providers::bucket::paged;
 use crate::providers::java;
 use crate::providers::java::objects::{Keys, Objects, SAMPLE};
 use crate::providers::java::sighting::looks_like_a_lease;
 use crate::providers::java::signals::ObjectStore;
+use crate::providers::s3::client::{Condition, Listed, Write};
 use crate::store::{Depth, Error, Outage, Result, Scan};
 
 /// The largest number of artifacts that a scan returns in one batch.

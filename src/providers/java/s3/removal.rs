@@ -14,9 +14,9 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::S3Store;
-use super::client::{THROTTLE_PAUSE, Write, Written};
 use crate::lock::{Artifact, Kind, Lease, Permit, UploadId};
 use crate::providers::java::signals::ObjectStore;
+use crate::providers::s3::client::{THROTTLE_PAUSE, Write, Written};
 use crate::store::{Error, ErrorKind, Removal, Result};
 
 /// How long our temporary lease is valid. `swap_and_delete` writes that lease over the lease that

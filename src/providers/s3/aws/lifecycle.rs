@@ -4,7 +4,7 @@ use aws_sdk_s3::types::{ExpirationStatus, LifecycleRule};
 
 use super::timestamp;
 use crate::lock::Lease;
-use crate::providers::java::s3::client::{Expiry, ExpiryRule, Schedule};
+use crate::providers::s3::client::{Expiry, ExpiryRule, Schedule};
 
 /// Converts the SDK's `rule` into an `ExpiryRule` if the rule could delete a lease (the object that
 /// locks an upload).

@@ -20,7 +20,7 @@ use aws_sdk_s3::error::ErrorMetadata;
 use super::https::TRUST_HINT;
 use crate::error::Cause;
 use crate::providers::bucket::{chain, variable};
-use crate::providers::java::s3::settings::S3Settings;
+use crate::providers::s3::settings::S3Settings;
 use crate::store::{Check, Error, ErrorKind, Result};
 
 /// The chosen source of credentials.

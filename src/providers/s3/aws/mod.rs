@@ -29,7 +29,7 @@ use super::client::{
 use super::settings::S3Settings;
 use crate::error::Cause;
 use crate::lock::Timestamp;
-use crate::store::{Check, Error, ErrorKind, Result, StoreClock};
+use crate::store::{Check, Error, ErrorKind, Options, Result, StoreClock};
 
 /// How many times we retry a request after HTTP 429 or a redirect. The SDK does not retry in these
 /// two cases.
@@ -39,7 +39,7 @@ const TOO_MANY_REQUESTS: u16 = 429;
 type Reply<T, E> = Result<T, SdkError<E, HttpResponse>>;
 
 /// A real S3 bucket, which we access through the AWS SDK.
-pub(super) struct AwsBucket {
+pub struct AwsBucket {
     /// The client is replaced if the bucket turns out to be in another region.
     client: Mutex<Client>,
     name: String,
@@ -51,8 +51,9 @@ pub(super) struct AwsBucket {
 
 impl AwsBucket {
     /// Creates the client for the bucket `name`. No request is sent to the bucket yet.
-    pub async fn connect(name: &str, settings: &S3Settings, clock: StoreClock) -> Result<Self> {
-        let (client, identity) = connect::client(settings, clock).await?;
+    pub async fn connect(name: &str, options: &Options, clock: StoreClock) -> Result<Self> {
+        let settings = S3Settings::parse(options)?;
+        let (client, identity) = connect::client(&settings, clock).await?;
         Ok(Self {
             client: Mutex::new(client),
             name: name.into(),

@@ -158,7 +158,7 @@ pub struct Expiry {
 pub const THROTTLE_PAUSE: Duration = Duration::from_millis(1100);
 
 /// The `limit` for [`Bucket::get`] when the caller does not need the content of the object.
-pub(super) const NO_BODY: usize = 0;
+pub const NO_BODY: usize = 0;
 
 /// A real or simulated S3 bucket.
 #[async_trait]

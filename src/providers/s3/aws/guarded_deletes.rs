@@ -8,7 +8,7 @@ use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
 use super::failure::status;
 use super::{AwsBucket, listed, timestamp};
 use crate::lock::Timestamp;
-use crate::providers::java::s3::client::{Condition, GuardedDeletes, History, Version, Written};
+use crate::providers::s3::client::{Condition, GuardedDeletes, History, Version, Written};
 use crate::store::{Error, ErrorKind, Result};
 
 const UNMODIFIED_SINCE: &str = "x-amz-delete-if-unmodified-since";

@@ -23,7 +23,7 @@ use super::credentials::Identity;
 use super::https;
 use crate::error::Cause;
 use crate::providers::bucket;
-use crate::providers::java::s3::settings::S3Settings;
+use crate::providers::s3::settings::S3Settings;
 use crate::store::{Error, ErrorKind, Result, StoreClock};
 
 const ATTEMPTS: u32 = 3;
