@@ -159,6 +159,15 @@ impl Error {
         Self::for_lack_of("a hold might not keep the servers out", &missing)
     }
 
+    /// Builds the error for an attempt to lock an upload of a server that locks in memory.
+    pub(crate) fn locks_are_in_memory() -> Self {
+        Self::new(
+            ErrorKind::Unsupported,
+            "this server locks in memory, so tuslock cannot take its lock",
+        )
+        .with_hint("block the upload's URL at the proxy, or stop the server, while you work")
+    }
+
     /// Creates the error for a store whose uploads we cannot list or read.
     pub(crate) fn shows_no_uploads() -> Self {
         Self::new(ErrorKind::Unsupported, "this store does not show its uploads").with_hint(

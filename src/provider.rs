@@ -46,7 +46,7 @@ pub use crate::store::clock::{Node, StoreClock};
 pub use crate::store::held_lock::{HeldLock, LeaseStore};
 pub use crate::store::holds::{Applicant, SharedHolds};
 pub use crate::store::locks::{Depth, LockStore, LockView, Scan, Taker};
-pub use crate::store::provider::{Exclusion, Provider, Scheme, Sign};
+pub use crate::store::provider::{BucketProvider, Exclusion, InfoObject, Provider, Scheme, Sign};
 pub use crate::store::server::{Flaw, Generation, Mixture, Server};
 pub use crate::store::settings::{Flag, Setting, SettingKind};
 pub use crate::sys::FolderSample;

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::failure::{Exit, Failure};
 use super::settings::StoreSpec;
+use crate::engine::uploads::Usage;
 use crate::engine::{ScanCounts, Symptoms};
 
 /// If the command has a deadline, we reserve this much time for each store that comes after the
@@ -31,6 +32,8 @@ pub struct StoreRun {
     /// The signs of stuck uploads, such as a locked upload that receives no bytes, or an ignored
     /// request to release a lock. `None` unless the command has searched the whole store for them.
     pub symptoms: Option<Symptoms>,
+    /// The number and size of the uploads. `None` unless the command has counted all of them.
+    pub usage: Option<Usage>,
     /// How many reads and removals have failed.
     pub errors: u64,
     pub is_success: bool,

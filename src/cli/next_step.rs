@@ -247,7 +247,7 @@ pub fn for_unseen_locks(
         Remedy::Advice(_) => None,
         Remedy::SendHead => Some(Hint::command(
             "a HEAD request frees an upload if it is sent to the replica that holds it. Run this with that replica's address",
-            &head_request(id, pasted),
+            &request(&["--head"], id, pasted),
         )),
         Remedy::OpenAs(address) => {
             let subject = Some(without_query(pasted)).filter(|it| !it.is_empty());
@@ -257,9 +257,9 @@ pub fn for_unseen_locks(
     }
 }
 
-/// Builds a curl command that sends a HEAD request for the upload. Uses the upload's URL if
-/// `pasted` contains it, and a placeholder URL otherwise.
-fn head_request(id: &UploadId, pasted: &str) -> String {
+/// Builds a curl command that sends a request for the upload. `method` has curl's flags for the
+/// method. Uses the upload's URL if `pasted` contains it, and a placeholder URL otherwise.
+pub fn request(method: &[&str], id: &UploadId, pasted: &str) -> String {
     let id = id.as_str();
     let find_url = |word: &str| {
         let url = &word[word.find("http")?..];
@@ -268,7 +268,7 @@ fn head_request(id: &UploadId, pasted: &str) -> String {
     };
     let url = pasted.split_whitespace().find_map(find_url);
     let url = url.unwrap_or_else(|| format!("http://REPLICA:8080/files/{id}"));
-    shell_command(["curl", "--head", "--header", "Tus-Resumable: 1.0.0", &url])
+    shell_command([&["curl"], method, &["--header", "Tus-Resumable: 1.0.0", &url]].concat())
 }
 
 /// Removes the query from a URL, because the query may contain a secret token.

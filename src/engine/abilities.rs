@@ -45,7 +45,11 @@ impl Ability {
         let (identity, profile) = (view.identity(), view.profile());
         let refuse = |why, hint| Err(Error::new(ErrorKind::Unsupported, why).with_hint(hint));
         match self {
-            Self::SeeLocks | Self::Sweep => identity.sees_locks().map(drop).map_err(unseen_locks),
+            Self::SeeLocks => identity.sees_locks().map(drop).map_err(unseen_locks),
+            Self::Sweep if identity.locks_in_memory() => identity
+                .check_locks_are_stored()
+                .map_err(|missing| Error::for_lack_of("there is nothing to sweep", &missing)),
+            Self::Sweep => Self::SeeLocks.check(view),
             Self::ListUploads => uploads_read(view).and_then(|_| view.check_has_uploads()),
             Self::FindStalls => {
                 identity.sees_requests().map_err(unseen_locks)?;

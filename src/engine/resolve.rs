@@ -39,9 +39,10 @@ impl From<&UploadId> for Resolved {
 }
 
 /// Whether the store has an upload or an artifact with some id.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 enum Presence {
-    Found,
+    /// The store has it. The value is the id as the server writes it, which can be longer.
+    Found(UploadId),
     Missing,
     /// We cannot tell, because reading failed (for example, for lack of permission), or the store
     /// does not show uploads.
@@ -110,15 +111,20 @@ async fn resolve_exactly(view: &View, text: &str) -> Result<Resolved> {
     // First try the whole text as an id.
     for id in &readings.exact {
         match presence(view, id).await? {
-            Presence::Found => return Ok(Resolved::from(id)),
+            Presence::Found(id) => return Ok(Resolved::from(&id)),
             other => presences.push(other),
         }
     }
     // Then try every id that appears somewhere inside the text.
     let within = try_join_all(readings.within.iter().map(|id| presence(view, id))).await?;
-    let found = readings.within.iter().zip(&within).filter(|(_, it)| **it == Presence::Found);
-    let found: Vec<_> = found.map(|(id, _)| id).collect();
     presences.extend(within);
+    let mut found = Vec::new();
+    for presence in &presences {
+        match presence {
+            Presence::Found(id) if !found.contains(&id) => found.push(id),
+            _ => {}
+        }
+    }
 
     match found[..] {
         [id] => Ok(Resolved::from(id)),
@@ -138,7 +144,7 @@ pub(super) async fn look_up(view: &View, id: &UploadId) -> Result<Resolved> {
     let missing = (presence == Presence::Missing).then(|| vec![id.clone()]);
     Ok(Resolved {
         id: id.clone(),
-        is_found: presence == Presence::Found,
+        is_found: matches!(presence, Presence::Found(_)),
         missing,
         abbreviation: None,
     })
@@ -148,7 +154,7 @@ pub(super) async fn look_up(view: &View, id: &UploadId) -> Result<Resolved> {
 /// that no server wrote. It counts only if it has the name of the upload's lock.
 async fn presence(view: &View, id: &UploadId) -> Result<Presence> {
     let upload_presence = match view.upload(id).await {
-        Ok(Some(_)) => return Ok(Presence::Found),
+        Ok(Some(upload)) => return Ok(Presence::Found(upload.whole_id.unwrap_or(id.clone()))),
         Ok(None) => Presence::Missing,
         Err(error) => presence_from_error(error)?,
     };
@@ -161,7 +167,7 @@ async fn presence(view: &View, id: &UploadId) -> Result<Presence> {
     let shows_it_exists =
         |artifact: &Artifact| artifact.kind != Kind::Foreign || artifact.is_obstacle();
     if read.into_iter().any(shows_it_exists) {
-        return Ok(Presence::Found);
+        return Ok(Presence::Found(id.clone()));
     }
     Ok(if unread.is_empty() { upload_presence } else { Presence::Unknown })
 }

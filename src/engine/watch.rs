@@ -8,12 +8,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::TryStreamExt;
-use tokio::time::{Interval, MissedTickBehavior, interval};
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval};
 
 use super::Finding;
 use super::scan::artifacts;
+use super::uploads::{UploadStatus, silent_failures};
 use crate::lock::{Kind, Mode, Timestamp, UploadId};
 use crate::store::{Depth, Result, View};
+
+/// The pause between two searches for silent failures. Each search lists the whole bucket.
+const PAUSE_BETWEEN_SEARCHES: Duration = Duration::from_secs(10);
 
 /// One poll of a store.
 #[derive(Clone, Debug)]
@@ -29,6 +33,8 @@ pub struct Poll {
     pub events: Result<Vec<Event>>,
     /// How many locks and signals could not be read.
     pub unreadable: usize,
+    /// The uploads in which this poll has found a silent failure for the first time.
+    pub failures: Vec<UploadStatus>,
 }
 
 /// A change of one artifact.
@@ -85,6 +91,9 @@ pub struct Watcher {
     /// The names of the artifacts that the last successful poll could not read.
     unreadable: BTreeSet<String>,
     has_succeeded: bool,
+    /// The uploads that have failed silently, and when we last searched for them.
+    failures: BTreeMap<UploadId, UploadStatus>,
+    searched_at: Option<Instant>,
 }
 
 impl Watcher {
@@ -99,13 +108,19 @@ impl Watcher {
             tracked: ByName::new(),
             unreadable: BTreeSet::new(),
             has_succeeded: false,
+            failures: BTreeMap::new(),
+            searched_at: None,
         }
     }
 
     /// Waits until the next poll is due. Then reads the store, and returns what has changed.
     pub async fn poll(&mut self) -> Poll {
         self.ticks.tick().await;
-        let events = self.read().await.map(|now| self.update_tracked(now));
+        let read = async { Ok((self.read().await?, self.find_new_failures().await?)) };
+        let (events, failures) = match read.await {
+            Ok((now, failures)) => (Ok(self.update_tracked(now)), failures),
+            Err(error) => (Err(error), Vec::new()),
+        };
         let is_initial = events.is_ok() && !self.has_succeeded;
         self.has_succeeded |= events.is_ok();
         Poll {
@@ -113,6 +128,7 @@ impl Watcher {
             is_initial,
             events,
             unreadable: self.unreadable.len(),
+            failures,
         }
     }
 
@@ -124,6 +140,26 @@ impl Watcher {
     /// The held locks and the stop signals, as last seen.
     pub fn standing(&self) -> impl Iterator<Item = &Finding> {
         self.tracked.values()
+    }
+
+    /// The uploads that have failed silently, as last seen.
+    pub fn failures(&self) -> impl Iterator<Item = &UploadStatus> {
+        self.failures.values()
+    }
+
+    /// Searches for silent failures if the store can have them and a search is due. Returns those
+    /// that the last search did not find.
+    async fn find_new_failures(&mut self) -> Result<Vec<UploadStatus>> {
+        let is_due = self.searched_at.is_none_or(|at| at.elapsed() >= PAUSE_BETWEEN_SEARCHES);
+        if !is_due || !self.view.profile().has_silent_failures {
+            return Ok(Vec::new());
+        }
+        let mut found = silent_failures(&self.view, self.ids.as_deref()).await?;
+        self.searched_at = Some(Instant::now());
+        let by_id = found.iter().map(|status| (status.id.clone(), status.clone())).collect();
+        let before = std::mem::replace(&mut self.failures, by_id);
+        found.retain(|status| before.get(&status.id).is_none_or(|it| it.state != status.state));
+        Ok(found)
     }
 
     /// Reads the store. Keeps only the held locks, the stop signals, and the artifacts that we are

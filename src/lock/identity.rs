@@ -49,6 +49,9 @@ pub enum Locking {
     NothingYet,
     /// The locks are in the server's memory, where no other process can see them.
     InMemory,
+    /// The locks are in the server's memory, but each request has its upload's data open, and we
+    /// can see that.
+    ShownByOpenData,
     /// The locks are in a form that tuslock does not support.
     Unsupported,
 }
@@ -117,7 +120,7 @@ impl Locking {
         match self {
             Self::InStore(kind) => kind,
             Self::NothingYet => "none-yet",
-            Self::InMemory => "memory",
+            Self::InMemory | Self::ShownByOpenData => "memory",
             Self::Unsupported => "unsupported",
         }
     }
@@ -173,7 +176,9 @@ impl Identity {
     pub fn sees_locks(&self) -> Result<LocksSeen, MissingEvidence> {
         let Known { value, evidence } = self.locking.as_ref().map_err(Clone::clone)?;
         match value {
-            Locking::InStore(_) | Locking::NothingYet => Ok(LocksSeen(())),
+            Locking::InStore(_) | Locking::NothingYet | Locking::ShownByOpenData => {
+                Ok(LocksSeen(()))
+            }
             Locking::InMemory => Err(MissingEvidence::with_remedy(evidence, Remedy::SendHead)),
             Locking::Unsupported => {
                 Err(MissingEvidence::new(evidence, "use that server's own tools"))
@@ -215,8 +220,28 @@ impl Identity {
         Ok(RequestsSeen(()))
     }
 
+    /// Fails unless the servers keep their locks in the store, where we can remove or take them.
+    pub(crate) fn check_locks_are_stored(&self) -> Result<(), MissingEvidence> {
+        match &self.locking {
+            Ok(Known { value: Locking::ShownByOpenData, evidence }) => {
+                Err(MissingEvidence::with_remedy(evidence, Remedy::SendHead))
+            }
+            _ => self.sees_locks().map(drop),
+        }
+    }
+
+    /// Whether we know that the servers keep their locks in memory.
+    pub(crate) fn locks_in_memory(&self) -> bool {
+        let is_memory = |it| matches!(it, Locking::InMemory | Locking::ShownByOpenData);
+        self.locking.as_ref().is_ok_and(|locking| is_memory(locking.value))
+    }
+
     /// Proves that a lock of ours keeps the servers away from an upload.
     pub(crate) fn keeps_servers_out(&self) -> Result<ServersKeptOut, MissingEvidence> {
+        if let Some(known) = self.locking.as_ref().ok().filter(|_| self.locks_in_memory()) {
+            let advice = "block the upload's URL at the proxy, or stop the server, while you work";
+            return Err(MissingEvidence::new(&known.evidence, advice));
+        }
         self.sees_locks()?;
         self.server.as_ref().map_err(Clone::clone)?;
         self.why_holds_may_fail.clone().map_or(Ok(ServersKeptOut(())), Err)

@@ -57,7 +57,9 @@ pub(crate) use silence::idle_time;
 pub(crate) use time::Span;
 pub use time::Timestamp;
 pub(crate) use transition::{LeaseIntent, LeaseStep, next_lease_step};
-pub use upload::{InfoDamage, Metadata, OffsetMismatch, Upload, UploadInfo};
+pub use upload::{
+    InfoDamage, Metadata, OffsetMismatch, Repair, SilentFailure, SilentFault, Upload, UploadInfo,
+};
 pub(crate) use upload::{decode_metadata, read_json, strict};
 pub(crate) use verdict::{STALL, WayOut, judge};
 pub use verdict::{State, Verdict};

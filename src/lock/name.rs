@@ -12,6 +12,9 @@ pub(crate) const LEASE_FILE: &str = "lease.json";
 pub(crate) const LEASE_TEMP_PREFIX: &str = "lease.json.tmp.";
 const SCRATCH_PREFIX: &str = "tuslock-scratch-";
 
+/// The end of the key under which a prune keeps an upload's info object while it deletes the upload.
+pub(crate) const SET_ASIDE_INFO: &str = ".info.tuslock-away";
+
 /// Returns the name of the upload's lock.
 pub(crate) fn lock(id: &UploadId) -> String {
     format!("{id}.lock")

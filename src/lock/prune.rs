@@ -20,6 +20,8 @@ pub enum ReasonToKeep {
     Open,
     /// The upload is a concatenation: it joins the data of other uploads.
     Concatenation,
+    /// Every byte is stored, and the parts only need to be joined.
+    Unassembled,
     /// No length is recorded, so the upload may be complete.
     NoLength,
     /// The upload has no data file.
@@ -45,6 +47,7 @@ impl ReasonToKeep {
             Self::Open => "open in a process",
             Self::NoLength => "without a recorded length",
             Self::Concatenation => "a concatenation",
+            Self::Unassembled => "unassembled",
             Self::NoData => "without a data file",
             Self::DataElsewhere => "with data elsewhere",
             Self::DataShared => "with data that another upload names",
@@ -120,7 +123,10 @@ impl PruneRule {
         if upload.is_complete() {
             return Err(ReasonToKeep::Complete);
         }
-        if upload.data_size.is_none() {
+        if upload.is_in_parts && upload.offset() == upload.length() {
+            return Err(ReasonToKeep::Unassembled);
+        }
+        if upload.data_size.is_none() && !upload.is_in_parts {
             return Err(ReasonToKeep::NoData);
         }
         if upload.written_at().is_none_or(|at| now.since(at) < self.idle_for) {
@@ -190,6 +196,11 @@ impl PrunePermit {
             // permit asked for the lock and the caller holds it.
             None => self.needs_the_lock && self.has_the_lock,
         };
-        is_unused && fresh.version == self.version && fresh.objection.is_none()
+        is_unused && self.is_for(fresh)
+    }
+
+    /// Whether the upload in `fresh` is unchanged since the permit was given.
+    pub fn is_for(&self, fresh: &PruneEvidence) -> bool {
+        fresh.version == self.version && fresh.objection.is_none()
     }
 }

@@ -1,5 +1,7 @@
 //! The optional abilities of a store. Each ability is a separate trait.
 
+use std::ops::ControlFlow;
+
 use async_trait::async_trait;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -54,6 +56,11 @@ pub trait Uploads: Send + Sync {
         let ids = self.upload_ids("").map_ok(|ids| stream::iter(ids).map(Ok)).try_flatten();
         ids.map_ok(read).try_buffer_unordered(concurrency).boxed()
     }
+
+    /// Like [`Uploads::uploads`], but may leave out the finished uploads if that saves work.
+    fn unfinished_uploads(&self, concurrency: usize) -> BoxStream<'_, Result<Vec<ListedUpload>>> {
+        self.uploads(concurrency)
+    }
 }
 
 /// Deletes abandoned uploads for the `prune` command.
@@ -62,6 +69,13 @@ pub trait Pruning: Send + Sync {
     /// Reads all the facts that we need to decide whether the upload may be deleted. Returns `None`
     /// if there is no such upload.
     async fn read_for_prune(&self, id: &UploadId) -> Result<Option<PruneEvidence>>;
+
+    /// Hides the upload from the servers, in a way that can be undone. Returns `Break` if the upload
+    /// has changed or is gone. This is called only if the store's profile has a
+    /// [`prune_wait`](super::Profile::prune_wait).
+    async fn set_aside(&self, _permit: &PrunePermit) -> Result<ControlFlow<Removal>> {
+        Ok(ControlFlow::Continue(()))
+    }
 
     /// Deletes the upload that `permit` names, if no request is using the upload and it has not
     /// changed. `permit` records the earlier read that allowed the deletion.

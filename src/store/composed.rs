@@ -5,7 +5,7 @@
 //! operators can share a hold, if the store can record a list of the lock's owners. A permit is the
 //! permission to remove one thing, based on an earlier read of it.
 
-use std::ops::Deref;
+use std::ops::{ControlFlow, Deref};
 use std::sync::Arc;
 
 use futures::stream::BoxStream;
@@ -107,6 +107,12 @@ impl View {
             Some(uploads) => uploads.uploads(self.profile().concurrency.max(1)),
             None => no_uploads(),
         }
+    }
+
+    /// Like [`View::uploads`], but may leave out the finished uploads.
+    pub(crate) fn unfinished_uploads(&self) -> BoxStream<'_, Result<Vec<ListedUpload>>> {
+        let concurrency = self.profile().concurrency.max(1);
+        self.uploads.as_ref().map_or_else(|| no_uploads(), |it| it.unfinished_uploads(concurrency))
     }
 
     /// Runs the store's own read-only checks for `doctor`.
@@ -365,6 +371,11 @@ impl Store {
                 return outcome;
             }
         }
+    }
+
+    /// Hides an upload from the servers before its deletion. See [`Pruning::set_aside`].
+    pub(crate) async fn set_aside(&self, permit: &PrunePermit) -> Result<ControlFlow<Removal>> {
+        self.gate.pass(self.pruning()?.set_aside(permit)).await
     }
 
     /// Deletes an upload if the permit is still valid for it and no request is using it.

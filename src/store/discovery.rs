@@ -22,7 +22,7 @@ pub struct RunningStore {
     pub address: Address,
     /// The server's name, if it is known.
     pub server: Option<&'static str>,
-    /// Whether a provider can open the store. A bucket is not contacted to find that out.
+    /// Whether the store is a folder that a provider can open. A bucket is not contacted.
     pub is_supported: bool,
     /// The server's processes.
     pub pids: BTreeSet<i32>,

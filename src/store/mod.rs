@@ -6,6 +6,7 @@
 
 pub(crate) mod abilities;
 mod address;
+mod buckets;
 mod check;
 pub(crate) mod clock;
 mod composed;
@@ -35,7 +36,7 @@ pub(crate) use self::locks::{Depth, LockStore, LockView, Scan, Taker};
 pub use self::options::Options;
 pub(crate) use self::options::Purpose;
 pub use self::profile::Profile;
-pub(crate) use self::provider::{Exclusion, Provider, Scheme, Sign};
+pub(crate) use self::provider::{BucketProvider, Exclusion, InfoObject, Provider, Scheme, Sign};
 pub use self::registry::Registry;
 pub(crate) use self::server::{Flaw, Generation, Mixture, Server};
 pub use self::settings::Settings;

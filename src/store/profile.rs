@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use super::{Options, Server};
+use super::{InfoObject, Options, Server};
 use crate::lock::{Artifact, Identity, Mechanism, Policy, Timing, Upload};
 use crate::sys::descriptors;
 use crate::sys::host::Host;
@@ -65,6 +65,15 @@ pub struct Profile {
     /// A locking mechanism that our settings exclude, although servers can use it on this store.
     /// `None` if the settings exclude no mechanism.
     pub(crate) lock_left_out: Option<Mechanism>,
+    /// The info of another server's upload, if opening the bucket has found one.
+    pub(crate) foreign_info: Option<InfoObject>,
+    /// Whether uploads can fail here without their clients noticing, so that `watch` looks for that.
+    pub(crate) has_silent_failures: bool,
+    /// Set if nothing shows whether a request is using an upload. A prune then takes no lock. It
+    /// [sets the upload aside](super::Pruning::set_aside), and waits this long before it deletes.
+    pub prune_wait: Option<Duration>,
+    /// What an operator must know about the uploads that a prune has deleted here.
+    pub(crate) prune_note: Option<&'static str>,
 }
 
 impl Profile {
@@ -100,6 +109,10 @@ impl Profile {
             descriptors_per_lock: 0,
             can_tell_finished: true,
             lock_left_out: None,
+            foreign_info: None,
+            has_silent_failures: false,
+            prune_wait: None,
+            prune_note: None,
         }
     }
 

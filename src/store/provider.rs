@@ -50,6 +50,12 @@ pub trait Provider: Send + Sync {
         file.parent().filter(|_| matches!(self.scheme(), Scheme::Folder(_)))
     }
 
+    /// Returns the code for this server's uploads in a bucket, if it can store them there. Another
+    /// provider owns the bucket's scheme, and finds the info object that leads here.
+    fn in_buckets(&self) -> Option<&dyn BucketProvider> {
+        None
+    }
+
     /// Fails if `simulate` cannot make a replica (one simulated server) crash on this kind of
     /// store.
     fn check_simulated_crashes(&self) -> Result<()> {
@@ -66,6 +72,37 @@ pub trait Provider: Send + Sync {
     ) -> Result<Exclusion> {
         Ok(Exclusion::Atomic)
     }
+}
+
+/// Opens the buckets of one kind of server. See [`Provider::in_buckets`].
+#[async_trait]
+pub trait BucketProvider: Send + Sync {
+    /// The word before `://` in the addresses of such buckets.
+    fn scheme(&self) -> &'static str;
+
+    /// Whether this server has written `info`.
+    fn has_written(&self, info: &InfoObject) -> bool;
+
+    /// Opens the uploads below the prefix of `address`. `sign` is one of their info objects, or
+    /// `None` if only the operator says that this server uses the bucket.
+    async fn open(
+        &self,
+        address: &Address,
+        options: &Options,
+        sign: Option<&InfoObject>,
+    ) -> Result<Store>;
+}
+
+/// An upload's info that was found in a bucket, and that the bucket's first provider cannot read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct InfoObject {
+    /// The object's key.
+    pub key: String,
+    /// The object's content.
+    pub content: Vec<u8>,
+    /// The prefix that the operator meant, which contains the object.
+    pub(crate) scope: String,
 }
 
 /// Something in a folder that shows which server uses that folder.

@@ -11,7 +11,8 @@ use url::Url;
 use super::discovery::running_stores;
 use super::recognition::{OtherServers, Recogniser};
 use super::{
-    Address, Options, Provider, Purpose, RunningStore, Scheme, Setting, Settings, Sign, Store,
+    Address, BucketProvider, Options, Provider, Purpose, RunningStore, Scheme, Setting, Settings,
+    Sign, Store, buckets,
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::{self, Worker};
@@ -45,7 +46,11 @@ impl Registry {
     pub async fn open(&self, address: &Address, options: &Options) -> Result<Arc<Store>> {
         self.check_settings(&options.settings)?;
         let (address, sign) = self.recognise(address, options).await?;
-        let store = self.provider_of(&address)?.open(&address, options, sign).await?;
+        let provider = self.provider_of(&address)?;
+        let store = match address.bucket() {
+            Some(_) => buckets::open(self.recogniser(), provider, &address, options).await?,
+            None => provider.open(&address, options, sign).await?,
+        };
         Ok(Arc::new(store.throttled(options.interrupt.clone())))
     }
 
@@ -84,8 +89,10 @@ impl Registry {
     pub(crate) fn provider_of(&self, address: &Address) -> Result<&dyn Provider> {
         let has_scheme = |provider: &&dyn Provider| match (provider.scheme(), address) {
             (Scheme::Path, Address::Disk(_)) => true,
-            (Scheme::Folder(name), Address::Folder { scheme, .. })
-            | (Scheme::Bucket { name, .. }, Address::Bucket { scheme, .. }) => name == scheme,
+            (Scheme::Folder(name), Address::Folder { scheme, .. }) => name == scheme,
+            (Scheme::Bucket { name, .. }, Address::Bucket { scheme, .. }) => {
+                name == buckets::split(scheme).1
+            }
             _ => false,
         };
         self.providers().find(has_scheme).ok_or_else(|| self.invalid("its scheme is not known"))
@@ -136,6 +143,17 @@ impl Registry {
                 Scheme::Path => {}
                 Scheme::Folder(name) => {
                     let Some(path) = text.strip_prefix(&format!("{name}:")) else { continue };
+                    if let Some((service, rest)) = path.split_once("://") {
+                        return match provider.in_buckets().map(BucketProvider::scheme) {
+                            Some(scheme) if scheme.eq_ignore_ascii_case(service) => {
+                                self.parse_bucket(&format!("{name}:{scheme}"), rest, "")
+                            }
+                            _ => {
+                                Err(self
+                                    .invalid("tuslock does not read that server in such a store"))
+                            }
+                        };
+                    }
                     return match path.strip_prefix("//").unwrap_or(path) {
                         "" => Err(self.invalid("it names no folder")),
                         path => Ok(provider.scheme().address_of(Path::new(path))),
@@ -174,6 +192,7 @@ impl Registry {
                 let hint = "name the store as s3://bucket or az://container, and pass the service's URL as --endpoint";
                 Err(self.invalid("a web address is not a store").with_hint(hint))
             }
+            Some("gs") => Err(self.invalid("tuslock does not read Google Cloud Storage")),
             Some(_) => Err(self.invalid("its scheme is not known")),
         }
     }

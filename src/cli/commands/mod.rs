@@ -121,10 +121,11 @@ impl Command {
     /// Calls the `run` function of the subcommand. Fails first if `--metrics-file` was given to a
     /// subcommand that writes no metrics.
     async fn run(self, context: &Context) -> Result<Exit, Failure> {
-        let writes_metrics = matches!(self, Self::Ls(_) | Self::Sweep(_) | Self::Prune(_));
+        let writes_metrics =
+            matches!(self, Self::Ls(_) | Self::Uploads(_) | Self::Sweep(_) | Self::Prune(_));
         if context.globals.metrics_file.is_some() && !writes_metrics {
             return Err(Failure::usage(
-                "only ls, sweep and prune write metrics",
+                "only ls, uploads, sweep and prune write metrics",
                 "leave out --metrics-file",
             ));
         }

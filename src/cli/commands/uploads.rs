@@ -90,17 +90,22 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
         usage: Usage::default(),
         errors: 0,
     };
-    let stores = context.stores(Use::default()).await?;
-    let list = async |store: &StoreSpec, _| match listing.list(store).await {
-        Ok(()) => StoreRun { is_success: true, ..StoreRun::default() },
-        Err(failure) => failure.into(),
-    };
+    if context.globals.metrics_file.is_some() && args.is_filtered() {
+        return Err(Failure::usage(
+            "the metrics count every upload, so --metrics-file cannot be used with a filter",
+            "leave out the filter; each gauge has the label state",
+        ));
+    }
+    let stores =
+        context.stores(Use::default()).await.inspect_err(|_| context.fail_metrics("uploads"))?;
+    let list =
+        async |store: &StoreSpec, _| listing.list(store).await.unwrap_or_else(StoreRun::from);
     let runs = on_each_store(stores.iter(), None, |failure| context.ui.report(failure), list).await;
     // Print no summary if nothing could be read: its zeroes would wrongly mean "no uploads".
     if runs.has_seen_anything() || listing.usage.total().count > 0 {
         context.ui.json(&Summary { usage: &listing.usage, errors: listing.errors });
     }
-    Ok(runs.exit)
+    Ok(runs.exit.max(context.write_metrics("uploads", runs.runs)))
 }
 
 /// The state of the listing, across all stores.
@@ -129,9 +134,9 @@ struct StoreTotals {
 }
 
 impl Listing<'_> {
-    /// Prints the matching uploads of one store, and its summary. Fails at the end if some uploads
-    /// could not be read.
-    async fn list(&mut self, store: &StoreSpec) -> Result<(), Failure> {
+    /// Prints the matching uploads of one store, and its summary. The result has a failure if some
+    /// uploads could not be read.
+    async fn list(&mut self, store: &StoreSpec) -> Result<StoreRun, Failure> {
         let ui = &self.context.ui;
         let view = store.view().await.inspect_err(|_| self.errors += 1)?;
         let profile = view.profile();
@@ -148,13 +153,25 @@ impl Listing<'_> {
         if totals.partial_matches > 0 {
             ui.note(words::partial_matches_note(totals.partial_matches));
         }
-        if let Err(missing) = view.identity().sees_requests() {
+        // If the server is known to lock in memory, the state `unfinished` already says this.
+        let is_plain = view.identity().locks_in_memory() && !self.args.asks_about_locks();
+        if let Err(missing) = view.identity().sees_requests()
+            && !is_plain
+        {
             ui.warn_of_unseen_locks(&missing);
         }
-        let Some(error) = totals.first_read_error else { return Ok(()) };
-        let uploads = count(totals.unreadable, "upload");
-        let message = format!("{uploads} could not be read; the first error was: {error}");
-        Err(Failure { exit: Exit::Incomplete, message, ..error.into() })
+        let failure = totals.first_read_error.map(|error| {
+            let uploads = count(totals.unreadable, "upload");
+            let message = format!("{uploads} could not be read; the first error was: {error}");
+            Failure { exit: Exit::Incomplete, message, ..error.into() }
+        });
+        Ok(StoreRun {
+            usage: (!ui.is_closed()).then_some(totals.usage),
+            errors: totals.unreadable,
+            is_success: failure.is_none(),
+            failures: Vec::from_iter(failure),
+            ..StoreRun::default()
+        })
     }
 
     /// Reads the store's uploads in batches. Counts the matching ones in `totals`, and prints or
@@ -240,6 +257,12 @@ impl Args {
         filter.idle_for = self.idle_for;
         filter.only_expired = self.expired;
         filter
+    }
+
+    /// Whether `--state` names a state that only a visible lock can show.
+    fn asks_about_locks(&self) -> bool {
+        use UploadState::{Held, Paused, Stalled, Uploading};
+        self.state.iter().any(|state| matches!(state, Stalled | Held | Uploading | Paused))
     }
 
     /// Whether a search text or a flag limits which uploads are listed.

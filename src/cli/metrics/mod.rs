@@ -9,6 +9,7 @@ use prometheus::{GaugeVec, Opts, Registry, TextEncoder};
 
 use super::each_store::StoreRun;
 use super::present::printable;
+use crate::engine::uploads::Usage;
 use crate::lock::State;
 
 const LAST_SUCCESS: &str = "tuslock_last_success_timestamp_seconds";
@@ -141,6 +142,17 @@ impl Metrics {
             for state in State::ALL {
                 let labels = [command.as_str(), store, state.as_str()];
                 gauge.get_metric_with_label_values(&labels)?.set(run.counts.count(state) as f64);
+            }
+        }
+
+        let labels = ["command", "store", "state"];
+        let uploads = register("tuslock_uploads", "Uploads that the last run saw.", &labels)?;
+        let bytes = register("tuslock_upload_bytes", "Bytes stored for those uploads.", &labels)?;
+        for ([command, store], run) in &self.runs {
+            for (state, total) in run.usage.iter().flat_map(Usage::by_state) {
+                let labels = [command.as_str(), store, state.as_str()];
+                uploads.get_metric_with_label_values(&labels)?.set(total.count as f64);
+                bytes.get_metric_with_label_values(&labels)?.set(total.bytes as f64);
             }
         }
 

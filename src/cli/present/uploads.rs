@@ -176,15 +176,15 @@ pub fn usage_table(usage: &Usage) -> Table {
     // `paused_for` gives the totals of the paused uploads that have been idle for at least 1, 7 and
     // 30 days.
     let pauses = usage.paused_for().filter(|(_, total)| total.count > 0);
-    let pauses: Vec<_> =
+    let mut pauses: Vec<_> =
         pauses.map(|(idle, total)| format!("idle for {}: {}", Span(idle), amount(total))).collect();
     for (state, UploadTotal { count, bytes }) in
         usage.by_state().filter(|(_, total)| total.count > 0)
     {
         let cells =
             vec![state.into(), count.to_string().into(), HumanBytes(bytes).to_string().into()];
-        let has_pauses = state == UploadState::Paused && !pauses.is_empty();
-        table.add(cells, if has_pauses { pauses.clone() } else { vec!["-".into()] });
+        let has_pauses = state.is_resting() && !pauses.is_empty();
+        table.add(cells, if has_pauses { std::mem::take(&mut pauses) } else { vec!["-".into()] });
     }
     table
 }

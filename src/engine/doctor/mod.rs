@@ -97,6 +97,16 @@ fn clock(view: &View, policy: &Policy, furthest_ahead: Duration) -> Check {
 fn server(identity: &Identity) -> Check {
     const NAME: &str = "server";
     match (identity.sees_locks(), &identity.server) {
+        (_, Ok(server)) if identity.locks_in_memory() && identity.reads_uploads().is_ok() => {
+            Check::warn(
+                NAME,
+                format!(
+                    "{} keeps its locks in memory, so two replicas can write one upload at once",
+                    server.value
+                ),
+                "run one replica, or send all requests for an upload to the same replica",
+            )
+        }
         (Ok(_), Ok(_)) if !identity.has_a_sure_sign => Check::warn(
             NAME,
             "no sign of a tus server was seen",

@@ -19,6 +19,12 @@ pub async fn probe(store: &Store) -> Vec<Check> {
         let finding = format!("nothing was probed, because {}", missing.why);
         return vec![Check::warn("probe", finding, missing.advice())];
     }
+    if store.identity().locks_in_memory() {
+        return vec![Check::pass(
+            "probe",
+            "this server keeps no locks in the store, so there is nothing to probe",
+        )];
+    }
     let id = name::scratch_id(store.clock().node().uuid());
     let mut checks = vec![
         permission(

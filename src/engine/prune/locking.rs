@@ -48,7 +48,7 @@ impl<'a> Locking<'a> {
     /// Fails if the deletion needs the lock and a server might ignore that lock. This check writes
     /// nothing, so a dry run can use it and refuses the same uploads as a real run.
     pub async fn check(&self, permit: &PrunePermit) -> Result<()> {
-        if !permit.needs_the_lock() {
+        if !permit.needs_the_lock() || self.store.profile().prune_wait.is_some() {
             return Ok(());
         }
         let check = async || {

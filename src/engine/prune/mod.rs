@@ -3,6 +3,7 @@
 //! A prune renames an upload to a temporary name before it deletes the upload. An upload with such
 //! a name is "set aside". To restore its name is to "put it back".
 
+mod deletion;
 mod locking;
 mod report;
 
@@ -15,17 +16,17 @@ use futures::{StreamExt, TryStreamExt};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use self::deletion::{Deletion, Waiting};
 use self::locking::{Locked, Locking};
 pub use self::report::{PruneOutcome, PruneReport};
 use super::abilities::uploads_read;
-use super::hold::{Hold, HoldRequest};
-use super::journal::{Batch, journaled};
+use super::hold::HoldRequest;
 use super::limits::{Pace, StopCondition};
 use super::sweep::{Halt, RemovalOutcome};
 use super::uploads::{UploadFilter, UploadStatus, list_uploads, status_of};
 use super::{Ability, Journal, abbreviations};
 use crate::lock::{PrunePermit, PruneRule, ReasonToKeep, UploadId, is_uuid};
-use crate::store::{Error, ErrorKind, Outage, Profile, Removal, Result, Store, View};
+use crate::store::{Error, ErrorKind, Outage, Profile, Result, Store, View};
 
 /// A prune of one store. It deletes unfinished uploads that have been abandoned.
 #[derive(Clone, Debug)]
@@ -66,6 +67,19 @@ struct Step {
     pruned: Option<PruneOutcome>,
     /// Why the prune must stop now, if it must.
     halt: Option<Halt>,
+}
+
+/// What has been done about one upload.
+enum Action {
+    Done(Step),
+    /// The deletion must wait for some time, so it should run beside the next ones.
+    Begun(Deletion),
+}
+
+impl<T: Into<Step>> From<T> for Action {
+    fn from(step: T) -> Self {
+        Self::Done(step.into())
+    }
 }
 
 impl From<PruneOutcome> for Step {
@@ -175,6 +189,21 @@ impl Prune {
                 if self.stop().is_due() {
                     return Ok(Halt::Cancelled.into());
                 }
+                let deletion = |hold, permit| Deletion {
+                    store: store.clone(),
+                    journal: self.journal.clone(),
+                    status: status.clone(),
+                    hold,
+                    permit,
+                };
+                if let Some(wait) = store.profile().prune_wait {
+                    let is_too_late = self.deadline.is_some_and(|it| it < Instant::now() + wait);
+                    return Ok(if is_too_late {
+                        Halt::Cancelled.into()
+                    } else {
+                        Action::Begun(deletion(None, permit))
+                    });
+                }
                 let hold = match locking.lock(&operator, &permit).await? {
                     Locked::ByUs(hold) => Some(hold),
                     Locked::NotNeeded => None,
@@ -182,16 +211,16 @@ impl Prune {
                         return Ok(PruneOutcome::Kept(ReasonToKeep::Locked).into());
                     }
                 };
-                Ok(delete(store, hold, self.journal.clone(), status, permit).await)
+                Ok(deletion(hold, permit).run().await.into())
             }
             Decision::PutBack(reason) => {
                 store.put_back(&status.id).await?;
                 Ok(PruneOutcome::PutBack(reason).into())
             }
-            Decision::Nothing(pruned) => Ok::<Step, Error>(pruned.into()),
+            Decision::Nothing(pruned) => Ok::<Action, Error>(pruned.into()),
         };
         let run_step = async |status: &UploadStatus, decision| {
-            act(status, decision).await.unwrap_or_else(Step::from)
+            act(status, decision).await.unwrap_or_else(Action::from)
         };
         self.process_uploads(store, on, run_step).await
     }
@@ -210,8 +239,7 @@ impl Prune {
         }
         for (start, ids) in abbreviations::ids_starting_with(view, starts).await? {
             // An id that is gone can still have a lock, or be the start of another tenant's id.
-            if let Some(id) = ids.first().filter(|id| is_uuid(id.as_str()) && id.as_str() != start)
-            {
+            if let Some(id) = ids.first().filter(|id| is_generated(id) && id.as_str() != start) {
                 let message =
                     format!("prune takes only whole ids, and {start} is the start of {id}");
                 return Err(
@@ -234,35 +262,50 @@ impl Prune {
         &self,
         view: &View,
         mut on: impl FnMut(&UploadStatus, &PruneOutcome),
-        mut act: impl AsyncFnMut(&UploadStatus, Decision) -> Step,
+        mut act: impl AsyncFnMut(&UploadStatus, Decision) -> Action,
     ) -> PruneReport {
-        let mut report = PruneReport::default();
-        let mut outage = Outage::default();
-        let every_upload = UploadFilter::default();
-        let mut candidates = self.candidates(view, &every_upload);
-        report.halt = loop {
-            let status = match self.stop().unless_due(candidates.try_next()).await {
-                Some(Ok(Some(status))) => status,
-                Some(Ok(None)) => break None,
-                Some(Err(error)) => break Some(Halt::Failed(error)),
-                None => break Some(Halt::Cancelled),
-            };
-            let has_reached_max_delete = self.max_delete == Some(report.counted_against_cap());
-            let step = match self.decide(view, &status).await {
-                Ok(Decision::Delete(_)) if has_reached_max_delete => Halt::Capped.into(),
-                Ok(decision) => act(&status, decision).await,
-                Err(error) => PruneOutcome::Deletion(RemovalOutcome::Failed(error)).into(),
-            };
+        let (mut report, mut outage) = (PruneReport::default(), Outage::default());
+        let mut record = |report: &mut PruneReport, status: &UploadStatus, step: Step| {
             if let Some(pruned) = &step.pruned {
-                report.add(&status, pruned);
-                on(&status, pruned);
+                report.add(status, pruned);
+                on(status, pruned);
                 outage.record(pruned.failure());
             }
             let halt = step.halt.or(outage.cause().cloned().map(Halt::Failed));
-            if halt.is_some() {
-                break halt;
-            }
+            report.halt = report.halt.take().or(halt);
         };
+        let every_upload = UploadFilter::default();
+        let mut candidates = self.candidates(view, &every_upload);
+        let mut waiting = Waiting::default();
+        while report.halt.is_none() {
+            // A deletion that is waiting may still be undone, so it counts only provisionally.
+            let counted = report.counted_against_cap() + waiting.count();
+            if let Some((status, step)) = waiting.next(self.max_delete == Some(counted)).await {
+                record(&mut report, &status, step);
+                continue;
+            }
+            let status = match self.stop().unless_due(candidates.try_next()).await {
+                Some(Ok(Some(status))) => status,
+                Some(Ok(None)) => break,
+                end => {
+                    report.halt =
+                        Some(end.and_then(Result::err).map_or(Halt::Cancelled, Halt::Failed));
+                    break;
+                }
+            };
+            let action = match self.decide(view, &status).await {
+                Ok(Decision::Delete(_)) if self.max_delete == Some(counted) => Halt::Capped.into(),
+                Ok(decision) => act(&status, decision).await,
+                Err(error) => PruneOutcome::Deletion(RemovalOutcome::Failed(error)).into(),
+            };
+            match action {
+                Action::Done(step) => record(&mut report, &status, step),
+                Action::Begun(deletion) => waiting.add(deletion),
+            }
+        }
+        while let Some((status, step)) = waiting.next(true).await {
+            record(&mut report, &status, step);
+        }
         report
     }
 
@@ -316,36 +359,7 @@ impl Prune {
     }
 }
 
-/// Deletes one upload, with a journal entry before and after. `hold` is our lock on the upload, or
-/// `None` if the deletion does not need one. The lock is released at the end.
-async fn delete(
-    store: &Store,
-    hold: Option<Hold>,
-    journal: Option<Arc<dyn Journal<UploadStatus>>>,
-    status: &UploadStatus,
-    permit: PrunePermit,
-) -> Step {
-    let deletion = async {
-        // Check the lock first: writing the journal may have taken so long that we have lost it. In
-        // that case we delete nothing, and report the upload as changed.
-        vec![match hold.as_ref().map(Hold::check) {
-            None => store.delete_upload(&permit).await,
-            Some(Ok(())) => store.delete_upload(&permit.with_the_lock()).await,
-            Some(Err(_)) => Ok(Removal::Changed),
-        }]
-    };
-    let Batch { mut results, journal_failure, .. } =
-        journaled(journal, vec![status.clone()], deletion).await;
-    if let Some(hold) = hold {
-        // Errors are ignored: if we leave the lock behind, a server later takes it over, or the
-        // `sweep` command removes it.
-        hold.release().await.ok();
-    }
-    let outcome = results.pop().map(|result| match result {
-        Ok(Removal::Removed) => RemovalOutcome::Removed,
-        Ok(Removal::Gone) => RemovalOutcome::Gone,
-        Ok(Removal::Changed | Removal::Busy | Removal::Unguarded) => RemovalOutcome::Changed,
-        Err(error) => RemovalOutcome::Failed(error),
-    });
-    Step { pruned: outcome.map(PruneOutcome::Deletion), halt: journal_failure.map(Halt::Failed) }
+/// Whether a server has generated `id`. On S3, tusd adds a `+` and a second id to it.
+fn is_generated(id: &UploadId) -> bool {
+    id.as_str().split('+').next().is_some_and(is_uuid)
 }

@@ -92,6 +92,11 @@ impl Sweep {
     /// Returns the artifacts that the sweep examines, in batches. If the store's locks cannot be
     /// seen from here, the stream ends with a placeholder artifact that says why.
     fn scan<'a>(&'a self, view: &'a View) -> BoxStream<'a, Result<Vec<Artifact>>> {
+        if let Err(refusal) = Ability::Sweep.check(view)
+            && view.identity().locks_in_memory()
+        {
+            return futures::stream::iter([Err(refusal)]).boxed();
+        }
         with_unseen_locks(view, artifacts(view, self.ids.as_deref(), Depth::Sweepable(self.policy)))
     }
 

@@ -8,7 +8,7 @@ mod usage;
 use std::collections::HashSet;
 
 use futures::future::try_join_all;
-use futures::{Stream, TryStreamExt};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 
 pub use self::filter::UploadFilter;
 pub use self::status::{UploadState, UploadStatus};
@@ -28,13 +28,51 @@ pub async fn list_uploads<'a>(
 ) -> Result<impl Stream<Item = Result<Vec<UploadStatus>>> + Unpin + 'a> {
     Ability::ListUploads.check(view)?;
     let locks = Locks::read(view).await?;
-    let batches =
-        futures::stream::try_unfold((view.uploads(), locks), async |(mut uploads, locks)| {
-            let Some(batch) = uploads.try_next().await? else { return Ok(None) };
-            let statuses = locks.statuses(view, filter, batch).await?;
-            Ok(Some((statuses, (uploads, locks))))
-        });
+    let batches = stream::try_unfold((view.uploads(), locks), async |(mut uploads, locks)| {
+        let Some(batch) = uploads.try_next().await? else { return Ok(None) };
+        let statuses = locks.statuses(view, filter, batch).await?;
+        Ok(Some((statuses, (uploads, locks))))
+    });
     Ok(Box::pin(batches))
+}
+
+/// Counts all the uploads of a store. Also returns how many of them could not be read.
+pub(crate) async fn count_uploads(view: &View) -> Result<(Usage, u64)> {
+    let (mut usage, mut unreadable, every_upload) = (Usage::default(), 0, UploadFilter::default());
+    let mut batches = list_uploads(view, &every_upload).await?;
+    while let Some(statuses) = batches.try_next().await? {
+        for status in &statuses {
+            usage.add(status);
+            unreadable += u64::from(status.failure.is_some());
+        }
+    }
+    Ok((usage, unreadable))
+}
+
+/// Finds the uploads that have failed silently, among `ids` or else in the whole store. Fails if an
+/// upload cannot be read, because that upload may be one of them.
+pub(super) async fn silent_failures(
+    view: &View,
+    ids: Option<&[UploadId]>,
+) -> Result<Vec<UploadStatus>> {
+    let mut batches = match ids {
+        None => view.unfinished_uploads(),
+        Some(ids) => {
+            let read = async |id: &UploadId| {
+                Ok(Vec::from_iter(view.upload(id).await?.map(|it| (id.clone(), Ok(it)))))
+            };
+            let uploads = try_join_all(ids.iter().map(read)).await;
+            stream::iter([uploads.map(|it| it.concat())]).boxed()
+        }
+    };
+    let mut failures = Vec::new();
+    while let Some(batch) = batches.try_next().await? {
+        for (id, upload) in batch {
+            let status = UploadStatus::new(view, id, Ok(Some(upload?)), &[]);
+            failures.extend(status.state.is_a_silent_failure().then_some(status));
+        }
+    }
+    Ok(failures)
 }
 
 /// Reads the status of one upload. An upload that does not exist is not an error.

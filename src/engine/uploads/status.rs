@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use crate::engine::{Finding, Stall};
 use crate::lock::{
-    Identity, InfoDamage, Process, RequestsSeen, STALL, Timestamp, Upload, UploadId, UploadInfo,
+    Identity, InfoDamage, Process, RequestsSeen, STALL, SilentFault, Timestamp, Upload, UploadId,
+    UploadInfo,
 };
 use crate::store::{Error, Result, View};
 
@@ -20,7 +21,8 @@ pub enum UploadState {
     Held,
     /// The upload is locked, and bytes are arriving.
     Uploading,
-    /// The data is longer than the saved offset, and the server will not repair that.
+    /// The stored bytes do not fit the offset that the server reports, so a resume would corrupt the
+    /// file.
     OffsetMismatch,
     /// The upload's info file, in which the server records the upload's length and other details,
     /// is unusable.
@@ -28,7 +30,7 @@ pub enum UploadState {
     /// The info is there, but the bytes are not. The application may have moved them, or they are
     /// lost.
     NoData,
-    /// The parts of a concatenation are stored, but the server never finished joining them.
+    /// The upload's parts are stored, but the server never finished joining them.
     Unassembled,
     /// The upload is unfinished, and is not locked.
     Paused,
@@ -100,6 +102,7 @@ impl UploadState {
             _ if identity.check_is_the_servers(Some(upload)).is_err() => Self::Unknown,
             Err(InfoDamage::KeptForDuplicates) => Self::Complete,
             Err(_) => Self::Damaged,
+            Ok(_) if let Some(failure) = &upload.silent_failure => Self::of_fault(failure.fault),
             Ok(_) if upload.has_no_data => Self::NoData,
             Ok(_) if upload.is_unassembled(now) => Self::Unassembled,
             Ok(_) if upload.is_complete() && upload.mismatch.is_none() => Self::Complete,
@@ -110,6 +113,25 @@ impl UploadState {
                 identity.sees_requests().map_or(Self::Unfinished, |it| Self::of_idle(upload, it))
             }
         }
+    }
+
+    /// Returns the state of an upload that has failed silently.
+    pub(crate) fn of_fault(fault: SilentFault) -> Self {
+        match fault {
+            SilentFault::NoData => Self::NoData,
+            SilentFault::Unassembled => Self::Unassembled,
+            SilentFault::MissingPart(_) | SilentFault::TooManyBytes => Self::OffsetMismatch,
+        }
+    }
+
+    /// Whether the upload is unfinished and sound, and we see no request that uses it.
+    pub(crate) fn is_resting(self) -> bool {
+        matches!(self, Self::Paused | Self::Unfinished)
+    }
+
+    /// Whether the upload's bytes are missing or wrong, although its client may not notice.
+    pub fn is_a_silent_failure(self) -> bool {
+        matches!(self, Self::OffsetMismatch | Self::NoData | Self::Unassembled)
     }
 
     /// Returns the state of an unfinished upload that no request is using.
@@ -184,12 +206,12 @@ impl UploadStatus {
     }
 }
 
-/// Returns the size of the upload's stored data. If `shows_every_byte` is false, as in the cloud,
-/// the real size is not available, so the recorded offset is returned. For an upload that is a
+/// Returns the size of the upload's stored data. If the store does not show it, returns the
+/// recorded offset. For an upload that is a
 /// concatenation of other uploads, returns 0, because it has no data of its own.
 fn stored_bytes(upload: &Upload, shows_every_byte: bool) -> Option<u64> {
     if upload.info.as_ref().is_ok_and(|info| info.is_concatenation || info.is_a_duplicate) {
         return Some(0);
     }
-    if shows_every_byte { upload.data_size } else { upload.offset() }
+    if shows_every_byte { upload.data_size } else { upload.stored_bytes.or(upload.offset()) }
 }

@@ -61,7 +61,7 @@ impl Usage {
     pub fn add(&mut self, status: &UploadStatus) {
         self.by_state[status.state as usize] += UploadTotal::of(status);
         for (threshold, total) in Self::IDLE_THRESHOLDS.iter().zip(&mut self.paused_for) {
-            if status.state == UploadState::Paused && status.idle() >= Some(*threshold) {
+            if status.state.is_resting() && status.idle() >= Some(*threshold) {
                 *total += UploadTotal::of(status);
             }
         }

@@ -12,8 +12,8 @@ use std::time::Duration;
 
 use super::{
     Artifact, Evidence, InfoDamage, Kind, LockReport, LocksSeen, MissingEvidence, OffsetMismatch,
-    Owner, Policy, Process, ProcessState, STALL, Silence, State, Timestamp, Timing, Upload,
-    Verdict, judge,
+    Owner, Policy, Process, ProcessState, STALL, Silence, SilentFailure, State, Timestamp, Timing,
+    Upload, Verdict, judge,
 };
 
 /// A stop signal counts as ignored after this time. The time is long enough for two checks by tusd,
@@ -106,6 +106,8 @@ pub enum Diagnosis {
     NoData,
     /// The server never finished joining these parts into the upload.
     Unassembled(Vec<String>),
+    /// The upload has failed in a way that its client does not notice.
+    FailedSilently(SilentFailure),
     /// The store's uploads are visible, but there is no upload and no lock with this id.
     NoSuchUpload,
     /// The upload is not locked, and no other problem was found.
@@ -177,6 +179,9 @@ pub fn diagnose(now: &Snapshot, earlier: Option<&Snapshot>, policy: &Policy) -> 
             Diagnosis::Unseen(missing.clone())
         }
         (Some(Upload { info: Err(damage), .. }), _) => Diagnosis::InfoDamaged(*damage),
+        (Some(Upload { silent_failure: Some(failure), .. }), _) => {
+            Diagnosis::FailedSilently(*failure.clone())
+        }
         (Some(upload), _) if upload.has_no_data => Diagnosis::NoData,
         (Some(upload), _) if upload.is_unassembled(now.at) => {
             Diagnosis::Unassembled(upload.unjoined_parts().into())

@@ -4,6 +4,7 @@
 //! received bytes according to that file.
 
 mod hiding;
+mod silent;
 pub(crate) mod strict;
 
 use std::collections::BTreeMap;
@@ -13,7 +14,8 @@ use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use serde::de::DeserializeOwned;
 
 use self::hiding::Secrets;
-use super::{DataFile, STALL, Timestamp};
+pub use self::silent::{Repair, SilentFailure, SilentFault};
+use super::{DataFile, STALL, Timestamp, UploadId};
 
 /// Decodes Base64 with or without padding, because only some clients pad `Upload-Metadata` values.
 const METADATA_BASE64: GeneralPurpose = GeneralPurpose::new(
@@ -42,6 +44,14 @@ pub struct Upload {
     pub(crate) mismatch: Option<OffsetMismatch>,
     /// Whether we looked where the upload's bytes belong, and they are not there.
     pub(crate) has_no_data: bool,
+    /// How many bytes a bucket stores for the upload, if it shows that.
+    pub(crate) stored_bytes: Option<u64>,
+    /// Whether the bytes are still separate parts in a bucket, so that there is no file yet.
+    pub(crate) is_in_parts: bool,
+    /// Set if the upload has failed in a way that its client does not notice.
+    pub(crate) silent_failure: Option<Box<SilentFailure>>,
+    /// The id that the server's URLs have, if the upload was found by a shorter name.
+    pub(crate) whole_id: Option<UploadId>,
 }
 
 /// A difference between the size of an upload's data and the offset at which the server will tell
@@ -138,6 +148,10 @@ impl Upload {
             data_file: None,
             mismatch: None,
             has_no_data: false,
+            stored_bytes: None,
+            is_in_parts: false,
+            silent_failure: None,
+            whole_id: None,
         }
     }
 
@@ -212,10 +226,15 @@ impl Upload {
         self.info == Err(InfoDamage::Pruned)
     }
 
+    /// Whether the finished file was made.
+    pub fn is_complete(&self) -> bool {
+        self.has_every_byte() && !self.is_in_parts
+    }
+
     /// Whether every byte has arrived, according to either the data size or the saved offset. The
     /// data size alone is not enough, because the application may have made the finished file
     /// smaller.
-    pub fn is_complete(&self) -> bool {
+    pub(crate) fn has_every_byte(&self) -> bool {
         let saved_offset = self.info.as_ref().ok().and_then(|info| info.offset);
         self.length().is_some_and(|length| self.data_size.max(saved_offset) >= Some(length))
     }

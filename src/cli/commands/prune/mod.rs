@@ -173,6 +173,11 @@ async fn prune_store(
         ui.say(&words::summary_line(&report, profile, args.dry_run));
         ui.json(&words::summary(&report));
     }
+    if let Some(note) =
+        profile.prune_note.filter(|_| report.removed.count + report.planned.count > 0)
+    {
+        ui.say(note);
+    }
     // If only the file size shows that an upload is unfinished, tell the operator that a real run
     // with `--yes` also needs `--trust-sizes`.
     if report.planned.count > 0 && prune.lacks_trust_in_sizes(profile) {

@@ -1,4 +1,4 @@
-//! A job repeats one task, a scan or a sweep, on one store at a fixed interval.
+//! A job repeats one task, such as a scan or a sweep, on one store at a fixed interval.
 //!
 //! A scan reads and counts the store's locks. A sweep removes stale entries, which are entries that
 //! nobody uses any more. A stop signal is an entry in the store that asks a lock's holder to
@@ -19,8 +19,9 @@ use crate::cli::failure::{Exit, Failure};
 use crate::cli::metrics::Metrics;
 use crate::cli::settings::StoreSpec;
 use crate::engine::sweep::Sweep;
+use crate::engine::uploads::count_uploads;
 use crate::engine::{self, Ability, ScanCounts, SymptomsSoFar};
-use crate::store::Store;
+use crate::store::{ErrorKind, Store};
 
 /// How long we keep using a bucket in which we have seen no server yet. Opening a bucket may fetch
 /// credentials, so we do not open it for every run.
@@ -30,6 +31,7 @@ const REUSE_A_BUCKET_FOR: Duration = Duration::from_mins(1);
 #[derive(Clone, Copy)]
 pub enum Task {
     Scan,
+    CountUploads,
     Sweep { max_delete: Option<u64> },
 }
 
@@ -39,6 +41,7 @@ impl Task {
     pub const fn command(self) -> &'static str {
         match self {
             Self::Scan => "ls",
+            Self::CountUploads => "uploads",
             Self::Sweep { .. } => "sweep",
         }
     }
@@ -72,6 +75,7 @@ impl<'a> Job<'a> {
             let started = Instant::now();
             let result = match self.task {
                 Task::Scan => stop.run_until_cancelled(self.scan()).await,
+                Task::CountUploads => stop.run_until_cancelled(self.count_uploads()).await,
                 // Do not cancel a sweep from here. The sweep watches for the same signal, and
                 // finishes the removals in progress before it returns.
                 Task::Sweep { max_delete } => Some(self.sweep(max_delete).await),
@@ -104,7 +108,8 @@ impl<'a> Job<'a> {
             Ability::SeeLocks.check(&store)?;
         }
         let missing = store.identity().sees_locks().err();
-        if let Some(missing) = missing.as_ref().filter(|_| !self.has_unseen_locks) {
+        let should_warn = !self.has_unseen_locks && matches!(self.task, Task::Scan);
+        if let Some(missing) = missing.as_ref().filter(|_| should_warn) {
             self.context.ui.warn_of_unseen_locks(missing);
         }
         self.has_unseen_locks = missing.is_some();
@@ -142,6 +147,23 @@ impl<'a> Job<'a> {
             failures: Vec::from_iter(unread),
             ..StoreRun::default()
         })
+    }
+
+    /// Counts the store's uploads by state. A store that shows no uploads gets no such gauges, and
+    /// that is not a failure.
+    async fn count_uploads(&mut self) -> Result<StoreRun, Failure> {
+        let store = self.store().await?;
+        let (usage, errors) = match count_uploads(&store).await {
+            Err(error) if error.kind() == ErrorKind::Unsupported => (None, 0),
+            counted => counted.map(|(usage, unreadable)| (Some(usage), unreadable))?,
+        };
+        let unread = (errors > 0).then(|| {
+            let message =
+                format!("{errors} of the uploads in {} could not be read", self.spec.name);
+            Failure::new(Exit::Incomplete, message, "tuslock uploads --state unknown lists them")
+        });
+        let failures = Vec::from_iter(unread);
+        Ok(StoreRun { usage, errors, is_success: errors == 0, failures, ..StoreRun::default() })
     }
 
     /// Removes the store's stale locks, stop signals and leftover files, without asking. Removes at

@@ -31,6 +31,10 @@ pub struct Args {
     #[arg(long, value_name = "T", default_value = "15s", value_parser = args::positive_duration)]
     interval: Duration,
 
+    /// The time between two counts of the uploads; each count reads every upload
+    #[arg(long, value_name = "T", default_value = "5m", value_parser = args::positive_duration)]
+    uploads_every: Duration,
+
     /// Also sweep at this interval [default: never]
     #[arg(long, value_name = "T", value_parser = args::positive_duration)]
     sweep_every: Option<Duration>,
@@ -72,7 +76,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let listener = listen(args.listen, context).await?;
     let site = Arc::new(Site { metrics: Mutex::default(), stores: stores.len() });
 
-    let mut schedule = vec![(Task::Scan, args.interval)];
+    let mut schedule = vec![(Task::Scan, args.interval), (Task::CountUploads, args.uploads_every)];
     let sweep = Task::Sweep { max_delete: args.max_delete };
     schedule.extend(args.sweep_every.map(|period| (sweep, period)));
     // Each job has its own timer, so that a store that hangs does not delay the other stores.

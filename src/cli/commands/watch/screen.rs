@@ -29,7 +29,7 @@ struct Feed {
 
 impl Feed {
     /// Waits for the store's next poll. Returns `self`, the poll's result, and one table row for
-    /// each locked upload. There are no rows if the poll failed.
+    /// each upload that is locked or has failed silently. There are no rows if the poll failed.
     async fn poll(mut self) -> Result<(Self, Poll, Vec<Tracked>), Failure> {
         let (store, changes) = self.store.poll().await?;
         let mut rows = Vec::new();
@@ -37,6 +37,8 @@ impl Feed {
             // `standing` returns what the poll saw: the held locks, and the stop signals (requests
             // to release a lock).
             rows = self.tracker.update(&store.view, store.watcher.standing()).await;
+            let row_of = |status| Tracked { status, rate: None, is_stop_requested: false };
+            rows.extend(store.watcher.failures().cloned().map(row_of));
         }
         Ok((Self { store, ..self }, changes, rows))
     }

@@ -3,6 +3,7 @@
 use serde::Serialize;
 
 use crate::cli::present::json::{self, OwnerRecord};
+use crate::engine::uploads::UploadStatus;
 use crate::engine::watch::{Event, EventKind, Poll};
 use crate::lock::{Mechanism, Timestamp, UploadId};
 
@@ -59,8 +60,18 @@ pub fn records<'a>(store: &'a str, changes: &'a Poll) -> Vec<Record<'a>> {
         reason: finding.verdict.reason.clone(),
         ..base()
     };
+    let of_failure = |status: &'a UploadStatus| Record {
+        event: status.state.as_str(),
+        id: Some(&status.id),
+        reason:
+            "the upload has failed, and its client may not notice; tuslock show has the details"
+                .into(),
+        ..base()
+    };
     match &changes.events {
-        Ok(events) => events.iter().map(to_record).collect(),
+        Ok(events) => {
+            events.iter().map(to_record).chain(changes.failures.iter().map(of_failure)).collect()
+        }
         Err(error) => {
             let event = EventKind::Unreadable.as_str();
             vec![Record { event, reason: error.to_string(), ..base() }]

@@ -5,6 +5,7 @@
 //! expires unless its holder renews it.
 
 mod next;
+mod silent;
 mod verdict;
 
 use std::net::SocketAddr;

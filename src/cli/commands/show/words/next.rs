@@ -11,7 +11,8 @@ use super::Shown;
 use crate::cli::next_step::{self, Adviser, FoundConnection, SUGGESTED_WAIT, Tried};
 use crate::cli::present::{printable, shell_command};
 use crate::lock::{
-    Diagnosis, InfoDamage, OffsetMismatch, Owner, Span, State, Trouble, Upload, WayOut, Work,
+    Diagnosis, InfoDamage, OffsetMismatch, Owner, Repair, Span, State, Trouble, Upload, WayOut,
+    Work,
 };
 
 impl Shown<'_> {
@@ -46,6 +47,15 @@ impl Shown<'_> {
             }
             Diagnosis::OperatorHold(owners) if !has_stale_entry => self.unhold(owners),
             Diagnosis::Unknown => self.for_an_unknown_lock(),
+            Diagnosis::FailedSilently(failure) => Some(match &failure.repair {
+                Repair::Join(command)
+                | Repair::Delete(command)
+                | Repair::DeleteAndRestart(command) => command.clone(),
+                Repair::DeleteThroughTheServer => {
+                    next_step::request(&["--request", "DELETE"], self.id, self.pasted)
+                }
+            }),
+            Diagnosis::Unseen(_) if self.upload().is_some_and(Upload::is_complete) => None,
             Diagnosis::Unseen(missing) => {
                 let upload = (self.id, self.pasted);
                 next_step::for_unseen_locks(missing, self.suggestions, "show", upload)?

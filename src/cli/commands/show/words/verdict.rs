@@ -7,7 +7,7 @@
 
 use std::time::Duration;
 
-use super::{Shown, listed};
+use super::{Shown, listed, silent};
 use crate::cli::present::rows;
 use crate::lock::{
     Diagnosis, InfoDamage, Match, MissingEvidence, OffsetMismatch, Owner, Remedy, Span, State,
@@ -48,6 +48,7 @@ impl Shown<'_> {
             }
             Diagnosis::Obstructed => ("obstructed", format!("Nobody holds it, but servers may be refused: there is {}.", self.reason_of(State::Foreign))),
             Diagnosis::Unknown => ("unknown", self.unknown()),
+            Diagnosis::Unseen(missing) if self.upload().is_some_and(Upload::is_complete) => ("unknown", format!("The upload is complete. Whether it is locked is not known: {}.", missing.why)),
             Diagnosis::Unseen(missing) => ("unknown", unseen(missing)),
             Diagnosis::Troubled(trouble) => troubled(trouble),
             Diagnosis::InfoDamaged(InfoDamage::SetAside) => (
@@ -62,6 +63,7 @@ impl Shown<'_> {
                 "kept-for-duplicates",
                 "The upload was deleted, but the server keeps its data for other uploads with the same content. Do not remove it: the server does that when the last of those uploads is deleted.".into(),
             ),
+            Diagnosis::FailedSilently(failure) => silent::verdict(failure, self.upload()),
             Diagnosis::NoData => (
                 "no-data",
                 format!("{} data file is missing, so the upload cannot be resumed or downloaded. The application may have moved the file when the upload finished, or the file was lost: the store does not show which.", self.opening()),

@@ -117,8 +117,17 @@ fn draw_table(frame: &mut Frame, area: Rect, rows: &[Row], position: usize) {
     let visible = rows.iter().skip(first).take(rows_per_page).map(|(_, row)| cells(row));
     // Show a whole UUID (36 characters) if there is room, and otherwise only its start.
     let id_width = if area.width >= MIN_WIDTH_FOR_WHOLE_IDS { 36 } else { 8 };
-    let widths =
-        [Length(9), Length(id_width), Fill(1), Length(4), Length(12), Length(7), Length(11)];
+    let longest_state = rows.iter().map(|(_, row)| row.status.state.as_str().len()).max();
+    let state_width = longest_state.unwrap_or(0).max("uploading".len()) as u16;
+    let widths = [
+        Length(state_width),
+        Length(id_width),
+        Fill(1),
+        Length(4),
+        Length(12),
+        Length(7),
+        Length(11),
+    ];
     let table = Table::new(visible, widths)
         .header(widgets::Row::new(HEADINGS).bold())
         .highlight_symbol("> ")
@@ -133,7 +142,7 @@ fn draw_table(frame: &mut Frame, area: Rect, rows: &[Row], position: usize) {
 /// Returns the table row for one upload, with one cell for each of the `HEADINGS`.
 fn cells(Tracked { status, rate, .. }: &Tracked) -> widgets::Row<'static> {
     let color = match status.state {
-        UploadState::Stalled => Color::Red,
+        state if state == UploadState::Stalled || state.is_a_silent_failure() => Color::Red,
         UploadState::Uploading => Color::Green,
         UploadState::Held => Color::Cyan,
         _ => Color::Yellow,
