@@ -13,7 +13,9 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 
 use crate::providers::java::s3::Conditions;
-use crate::providers::s3::client::{Bucket, Condition, ExpiryRule, Listed, Object, Page, Written};
+use crate::providers::s3::client::{
+    Bucket, Condition, ExpiryRule, Listed, Object, Page, UserMetadata, Written,
+};
 use crate::store::{Error, ErrorKind, Node, Result, StoreClock};
 
 /// How the in-memory bucket behaves.
@@ -190,7 +192,8 @@ impl Bucket for MemoryBucket {
                 modified: Some(self.node.now()),
                 etag: etag.clone(),
             };
-            objects.insert(key.into(), Object { listed, body: Some(body.clone()), expiry: None });
+            let (body, metadata) = (Some(body.clone()), UserMetadata::new());
+            objects.insert(key.into(), Object { listed, body, expiry: None, metadata });
             Written::Done(etag.clone())
         })
         .await

@@ -1,6 +1,7 @@
 //! The S3 requests that locking needs. They are methods of the trait `Bucket`, so that the same
 //! locking code runs on a real service and in a simulation.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::time::Duration;
 
@@ -34,7 +35,11 @@ pub struct Object {
     pub body: Option<Vec<u8>>,
     /// When a lifecycle rule will delete the object, if the store reports that.
     pub expiry: Option<Expiry>,
+    pub metadata: UserMetadata,
 }
+
+/// The values that the writer of an object has stored with it, as `x-amz-meta-*` headers.
+pub type UserMetadata = HashMap<String, String>;
 
 /// One version of an object, in a bucket that keeps versions.
 #[derive(Debug)]

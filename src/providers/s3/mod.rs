@@ -6,4 +6,4 @@ pub mod client;
 pub mod settings;
 
 #[cfg(feature = "s3")]
-pub use self::aws::AwsBucket;
+pub use self::aws::{AbortRule, AwsBucket, Multipart, Part};

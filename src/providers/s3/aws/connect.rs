@@ -1,5 +1,7 @@
 //! Sets up the SDK's client: its endpoint, region, timeouts and retries.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use aws_config::SdkConfig;
@@ -31,8 +33,11 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(200);
 const DEFAULT_REGION: &str = "us-east-1";
 
 /// Builds the S3 client from `settings`, the environment and the AWS profile. Returns the client
-/// and the source of its credentials. The client passes the `Date` header of each reply to `clock`.
-pub(super) async fn client(settings: &S3Settings, clock: StoreClock) -> Result<(Client, Identity)> {
+/// and the source of its credentials. The client shows the headers of each reply to `reader`.
+pub(super) async fn client(
+    settings: &S3Settings,
+    reader: HeaderReader,
+) -> Result<(Client, Identity)> {
     let profiles = read_profiles(settings).await;
     let identity = Identity::choose(settings, profiles.as_ref())?;
     let profiles = profiles.unwrap_or_default();
@@ -71,7 +76,7 @@ pub(super) async fn client(settings: &S3Settings, clock: StoreClock) -> Result<(
     let mut config = config::Builder::from(&shared)
         .region(region)
         .credentials_provider(identity.provider(provider_config, settings.timeout))
-        .interceptor(DateReader(clock));
+        .interceptor(reader);
     if let Some(endpoint) = endpoint(settings, &shared)? {
         // Stores other than AWS rarely have a host name for each bucket, so we put the bucket's
         // name in the path. Some of them refuse the CRC32 header, so we use checksums only where
@@ -118,14 +123,16 @@ fn endpoint(settings: &S3Settings, shared: &SdkConfig) -> Result<Option<Url>> {
     configured.filter(|url| !url.trim().is_empty()).map(bucket::parse_endpoint).transpose()
 }
 
-/// Code that the SDK's client runs for each reply. It reads the store's time from the `Date` header
-/// of every reply.
+/// Learns the store's time and its software from the headers of each reply.
 #[derive(Debug)]
-struct DateReader(StoreClock);
+pub(super) struct HeaderReader {
+    pub clock: StoreClock,
+    pub is_minio: Arc<AtomicBool>,
+}
 
-impl Intercept for DateReader {
+impl Intercept for HeaderReader {
     fn name(&self) -> &'static str {
-        "DateReader"
+        "HeaderReader"
     }
 
     fn read_after_transmit(
@@ -134,7 +141,11 @@ impl Intercept for DateReader {
         _: &RuntimeComponents,
         _: &mut ConfigBag,
     ) -> Result<(), BoxError> {
-        self.0.observe_http_date(context.response().headers().get("date"));
+        let headers = context.response().headers();
+        self.clock.observe_http_date(headers.get("date"));
+        if headers.get("server").is_some_and(|software| software.starts_with("MinIO")) {
+            self.is_minio.store(true, Ordering::Relaxed);
+        }
         Ok(())
     }
 }

@@ -41,6 +41,9 @@ impl AwsBucket {
             "read" => "reading needs s3:GetObject, and on AWS also s3:ListBucket",
             "write" => "writing needs s3:PutObject",
             "delete" => "deleting needs s3:DeleteObject",
+            "list the parts of" => "that needs s3:ListMultipartUploadParts",
+            "write a part of" => "writing a part needs s3:PutObject",
+            "abort the upload of" => "aborting needs s3:AbortMultipartUpload",
             _ => "docs/deploy has example policies",
         };
         let access_hint = format!("check {source}, and the permissions on this bucket; {right}");

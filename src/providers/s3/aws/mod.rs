@@ -6,7 +6,10 @@ mod failure;
 mod guarded_deletes;
 mod https;
 mod lifecycle;
+mod multipart;
+mod objects;
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, SystemTime};
 
@@ -23,6 +26,8 @@ use tokio::time::{sleep, timeout};
 
 use self::credentials::Identity;
 use self::failure::{named_region, status};
+pub use self::lifecycle::AbortRule;
+pub use self::multipart::{Multipart, Part};
 use super::client::{
     Bucket, Condition, ExpiryRule, GuardedDeletes, Listed, Object, Page, THROTTLE_PAUSE, Written,
 };
@@ -47,25 +52,38 @@ pub struct AwsBucket {
     identity: Identity,
     /// Becomes true when the store answers HTTP 429 (too many requests) to a request from `send`.
     limits_writes: AtomicBool,
+    is_minio: Arc<AtomicBool>,
 }
 
 impl AwsBucket {
     /// Creates the client for the bucket `name`. No request is sent to the bucket yet.
     pub async fn connect(name: &str, options: &Options, clock: StoreClock) -> Result<Self> {
         let settings = S3Settings::parse(options)?;
-        let (client, identity) = connect::client(&settings, clock).await?;
+        let is_minio = Arc::<AtomicBool>::default();
+        let reader = connect::HeaderReader { clock, is_minio: is_minio.clone() };
+        let (client, identity) = connect::client(&settings, reader).await?;
         Ok(Self {
             client: Mutex::new(client),
             name: name.into(),
             timeout: settings.timeout,
             identity,
             limits_writes: AtomicBool::new(false),
+            is_minio,
         })
     }
 
     /// Returns the `doctor` check that says where the credentials come from.
     pub fn check_credentials(&self) -> Check {
         self.identity.check()
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Whether a reply has come from MinIO.
+    pub fn is_minio(&self) -> bool {
+        self.is_minio.load(Ordering::Relaxed)
     }
 
     /// Returns a copy of the current SDK client, so that no mutex is locked during a request.
@@ -207,8 +225,9 @@ impl Bucket for AwsBucket {
         };
         let listed = listed(key.into(), reply.content_length, reply.last_modified, reply.e_tag);
         let expiry = reply.expiration.as_deref().and_then(lifecycle::parse_expiration);
+        let metadata = reply.metadata.unwrap_or_default();
         let cause = match timeout(self.timeout, read_body(reply.body, limit)).await {
-            Ok(Ok(body)) => return Ok(Some(Object { listed, body, expiry })),
+            Ok(Ok(body)) => return Ok(Some(Object { listed, body, expiry, metadata })),
             Ok(Err(error)) => Cause::innermost(&error),
             Err(_) => Cause::timeout(self.timeout),
         };
@@ -274,19 +293,7 @@ impl Bucket for AwsBucket {
     /// Returns the lifecycle rules that could delete a lease (an upload's lock object). The list is
     /// empty if the bucket has no rules, or if the store does not support them.
     async fn expiry_rules(&self) -> Result<Vec<ExpiryRule>> {
-        let reply = self
-            .send(|client| client.get_bucket_lifecycle_configuration().bucket(&self.name).send());
-        match reply.await {
-            Ok(reply) => Ok(reply.rules().iter().filter_map(lifecycle::expiry_rule).collect()),
-            Err(error) => match error.code() {
-                // Garage (an S3-compatible store) sends no specific error code with its 404, so we
-                // also accept `NotFound`.
-                Some("NoSuchLifecycleConfiguration" | "NotFound" | "NotImplemented") => {
-                    Ok(Vec::new())
-                }
-                _ => Err(self.failure("read the lifecycle rules of", "", &error)),
-            },
-        }
+        Ok(self.lifecycle_rules().await?.iter().filter_map(lifecycle::expiry_rule).collect())
     }
 }
 
