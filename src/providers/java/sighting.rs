@@ -2,6 +2,7 @@
 
 use super::objects::Objects;
 use super::{info, parse_key};
+use crate::lock::name::SET_ASIDE_INFO;
 use crate::lock::{Evidence, Kind, Locking};
 use crate::providers::others::OtherServer;
 use crate::providers::tusd::TusdInfo;
@@ -27,7 +28,7 @@ pub(super) enum Contents {
 pub(super) enum Sighting {
     JavaLock(String),
     JavaInfo(String),
-    Other { key: String, what: OtherObject },
+    Other { key: String, what: OtherObject, content: Vec<u8> },
 }
 
 /// An object of a server other than tus-java-server.
@@ -81,7 +82,8 @@ pub(super) async fn look_at(store: &impl Objects, prefix: &str) -> Result<Conten
     let ending_with = |suffix| keys.iter().filter(move |key| key.ends_with(suffix));
     let locks = ending_with(".lock").take(MAX_OBJECTS_READ);
     let mut other = None;
-    for key in locks.chain(ending_with(".info").take(MAX_OBJECTS_READ)) {
+    let infos = ending_with(".info").chain(ending_with(SET_ASIDE_INFO));
+    for key in locks.chain(infos.take(MAX_OBJECTS_READ)) {
         // One lock that cannot be read must not stop the work on the others. The command reads
         // that lock again, and reports the failure.
         let content = match store.content(key).await {
@@ -104,7 +106,7 @@ pub(super) async fn look_at(store: &impl Objects, prefix: &str) -> Result<Conten
 /// Decides whose lock or info file the object `key` is. We found it by listing `prefix`. `content`
 /// is `None` if the object could not be read.
 fn sighting_of(key: &str, prefix: &str, content: Option<&[u8]>) -> Option<Sighting> {
-    let other = |what| Some(Sighting::Other { key: key.into(), what });
+    let other = |what| Some(Sighting::Other { key: key.into(), what, content: content?.into() });
     if key.ends_with(".lock") {
         let is_named_like_ours = key
             .strip_prefix(prefix)

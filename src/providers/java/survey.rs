@@ -13,7 +13,7 @@ use super::objects::{METADATA_PREFIX, Objects, metadata_root};
 use super::sighting::{Contents, Sighting, look_at};
 use crate::lock::{Identity, Known, Locking, MissingEvidence, Remedy};
 use crate::providers::ALLOW_EMPTY;
-use crate::store::{ErrorKind, Options, Purpose, Result};
+use crate::store::{ErrorKind, InfoObject, Options, Purpose, Result};
 
 /// How many other prefixes we look into, if the prefixes nearby show no server.
 const MAX_DISTANT_PREFIXES: usize = 12;
@@ -26,6 +26,8 @@ pub struct Surveyed {
     pub identity: Identity,
     /// The prefix of the uploads' info files.
     pub metadata_root: Arc<str>,
+    /// The object that shows that another server uses the store.
+    pub foreign_info: Option<InfoObject>,
 }
 
 /// Identifies the server of `store`. `kind` names the kind of lock that it has, such as `leases`.
@@ -52,7 +54,8 @@ pub async fn survey(
     };
     let found = survey.our_info().filter(|_| !survey.is_metadata_stated);
     let metadata_root = found.map_or(survey.metadata.as_str(), |info| folder_of(info.key())).into();
-    Ok(Surveyed { identity, metadata_root })
+    let foreign_info = survey.foreign_info().filter(|_| identity.why_uploads_are_unread.is_some());
+    Ok(Surveyed { identity, metadata_root, foreign_info })
 }
 
 /// A survey in progress.
@@ -139,6 +142,22 @@ impl<S: Objects> Survey<'_, S> {
         self.root.strip_prefix(self.parent) == Some(LOCKS)
     }
 
+    /// Returns the prefix in which the operator would expect the uploads of another server. `locks/`
+    /// is what an address without a prefix gets, so it stands for the prefix that contains it.
+    fn scope(&self) -> &str {
+        if self.has_the_usual_name() { self.parent } else { self.root }
+    }
+
+    fn foreign_info(&self) -> Option<InfoObject> {
+        self.sightings().find_map(|sighting| match sighting {
+            Sighting::Other { key, content, .. } if key.starts_with(self.scope()) => {
+                let scope = self.scope().into();
+                Some(InfoObject { key: key.clone(), content: content.clone(), scope })
+            }
+            _ => None,
+        })
+    }
+
     fn sightings(&self) -> impl Iterator<Item = &Sighting> {
         self.seen.iter().filter_map(|(_, contents)| match contents {
             Contents::Sign(sighting) => Some(sighting),
@@ -171,7 +190,7 @@ impl<S: Objects> Survey<'_, S> {
         // With `--allow-empty`, the operator says that another Java store nearby is a neighbour.
         let counts = |it: &&Sighting| match it {
             _ if !self.allows_empty => true,
-            Sighting::Other { key, .. } => key.starts_with(self.parent),
+            Sighting::Other { key, .. } => key.starts_with(self.scope()),
             java => java.key().starts_with(self.root),
         };
         // A lock beside our prefix, or a whole store inside it, shows that the prefix is wrong.
@@ -184,7 +203,10 @@ impl<S: Objects> Survey<'_, S> {
         }
         let sighting = contrary.or(self.sightings().find(counts))?;
         Some(match sighting {
-            Sighting::Other { key, .. } if key.starts_with(self.parent) => self.other(sighting),
+            Sighting::Other { key, .. } if key.starts_with(self.scope()) => self.other(sighting),
+            Sighting::Other { key, .. } if key.starts_with(self.parent) => {
+                self.elsewhere(sighting, folder_of(key))
+            }
             Sighting::Other { .. } => self.unknown(),
             Sighting::JavaLock(key) => self.elsewhere(sighting, folder_of(key)),
             Sighting::JavaInfo(key) => {
@@ -248,7 +270,7 @@ impl<S: Objects> Survey<'_, S> {
         let evidence = sighting.evidence();
         let unread = MissingEvidence::new(
             &evidence,
-            "in the cloud, tuslock reads only tus-java-server's uploads. Use the store's own tools",
+            "tuslock reads the uploads of tusd and Node only on disk and on S3. Use the store's own tools",
         );
         let (name, locking) = sighting.server_and_locking();
         Identity {
@@ -260,7 +282,7 @@ impl<S: Objects> Survey<'_, S> {
         }
     }
 
-    /// The identity of a prefix that is not the server's. That server locks under `prefix`.
+    /// The identity of a prefix that is not the server's. That server uses `prefix`.
     fn elsewhere(&self, sighting: &Sighting, prefix: &str) -> Identity {
         let address = &self.store.profile().address;
         let bucket = address.strip_suffix(self.root).unwrap_or(address);
@@ -276,7 +298,7 @@ impl<S: Objects> Survey<'_, S> {
         let address = &self.store.profile().address;
         not_identified(MissingEvidence::new(
             format!("the store has objects, but none in or beside {address} is a tus server's"),
-            "check the name and the prefix. If tus-java-server will lock there, add --allow-empty",
+            "check the name and the prefix. If tus-java-server will lock there, add --allow-empty. For another server on S3, write tusd:s3://… or node:s3://…",
         ))
     }
 }

@@ -58,7 +58,8 @@ impl AzureStore {
 
     /// Finds out which server uses the store, and where that server's uploads are.
     pub async fn identified(mut self, options: &Options) -> Result<Self> {
-        let Surveyed { identity, metadata_root } = survey(&self, "blob-leases", options).await?;
+        let Surveyed { identity, metadata_root, .. } =
+            survey(&self, "blob-leases", options).await?;
         Arc::make_mut(&mut self.profile).identity = identity;
         Ok(Self { metadata_root, ..self })
     }

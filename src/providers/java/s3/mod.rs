@@ -106,8 +106,10 @@ impl S3Store {
 
     /// Finds out which server uses the store, and where that server's uploads are.
     async fn identified(mut self, options: &Options) -> Result<Self> {
-        let Surveyed { identity, metadata_root } = survey(&self, "leases", options).await?;
-        Arc::make_mut(&mut self.profile).identity = identity;
+        let Surveyed { identity, metadata_root, foreign_info } =
+            survey(&self, "leases", options).await?;
+        let profile = Arc::make_mut(&mut self.profile);
+        (profile.identity, profile.foreign_info) = (identity, foreign_info);
         Ok(Self { metadata_root, ..self })
     }
 
