@@ -1,5 +1,5 @@
 //! The providers that come with tuslock. A provider opens the stores of one kind of tus server.
-//! Each server has a module here, and `bucket`, `folder` and `s3` hold shared code.
+//! Each server has a module here, and `bucket`, `folder`, `multipart` and `s3` hold shared code.
 
 // A build without a cloud feature still parses that cloud's addresses and settings, so that it can
 // read every config file and say which feature is missing. The rest of that cloud's code is then
@@ -9,6 +9,8 @@ pub mod bucket;
 pub mod folder;
 #[cfg_attr(not(all(feature = "s3", feature = "azure")), allow(dead_code))]
 pub mod java;
+#[cfg(feature = "s3")]
+mod multipart;
 mod others;
 #[cfg_attr(not(feature = "s3"), allow(dead_code))]
 pub mod s3;

@@ -92,13 +92,8 @@ impl TusdInfo {
 /// The file must have only tusd's fields, and must belong to the upload `id`. The upload must not
 /// be a concatenation of other uploads, and its data must be next to the info file.
 pub fn check_known(bytes: &[u8], id: &str) -> Result<(), ReasonToKeep> {
-    let fields: Fields = read_json(bytes).map_err(|_| ReasonToKeep::Damaged)?;
-    understood_if(fields.keys().all(|name| TUSDS_FIELDS.contains(&name.as_str())))?;
+    let fields = check_fields(bytes)?;
     understood_if(fields.get("ID").is_some_and(|recorded| recorded == id))?;
-    let is_final = fields.get("IsFinal").is_some_and(|value| value != false);
-    if is_final || is_set(&fields, "PartialUploads") {
-        return Err(ReasonToKeep::Concatenation);
-    }
     let Some(storage) = fields.get("Storage").filter(|it| !it.is_null()) else { return Ok(()) };
     let text = |key| storage.get(key).and_then(Value::as_str);
     let is_beside = text("Path").is_some_and(|data| is_data_beside(data, text("InfoPath"), id));
@@ -107,6 +102,18 @@ pub fn check_known(bytes: &[u8], id: &str) -> Result<(), ReasonToKeep> {
     } else {
         Err(ReasonToKeep::DataElsewhere)
     }
+}
+
+/// Returns the fields of an info file. Fails with the reason to keep its upload if tusd does not
+/// write one of them, or if the upload is a concatenation.
+pub fn check_fields(bytes: &[u8]) -> Result<Fields, ReasonToKeep> {
+    let fields: Fields = read_json(bytes).map_err(|_| ReasonToKeep::Damaged)?;
+    understood_if(fields.keys().all(|name| TUSDS_FIELDS.contains(&name.as_str())))?;
+    let is_final = fields.get("IsFinal").is_some_and(|value| value != false);
+    if is_final || is_set(&fields, "PartialUploads") {
+        return Err(ReasonToKeep::Concatenation);
+    }
+    Ok(fields)
 }
 
 /// Whether the paths that tusd has recorded for the upload `id` show that the data file is next to

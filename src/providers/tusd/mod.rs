@@ -18,6 +18,8 @@ mod pairs;
 mod pid_file;
 mod program;
 mod provider;
+#[cfg(feature = "s3")]
+mod s3;
 mod servers;
 
 use std::io;
@@ -29,7 +31,7 @@ use async_trait::async_trait;
 pub use self::info::TusdInfo;
 use self::layout::TusdLayout;
 use self::pid_file::PidFiles;
-pub use self::provider::Tusd;
+pub use self::provider::{Tusd, spell};
 use super::folder::{
     self, FileRemoval, FolderSettings, FolderStore, Folders, LockFiles, LockFolder, OpenFolder,
     Parts, SignalFiles,

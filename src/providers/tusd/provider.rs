@@ -13,7 +13,7 @@ use crate::store::{
 };
 use crate::sys::FolderSample;
 
-/// Opens the folders of tusd servers that use tusd's file locker.
+/// Opens the folders of tusd servers that use tusd's file locker, and their buckets on S3.
 pub struct Tusd;
 
 /// How tusd behaves, and the texts that describe this behaviour in tuslock's messages.
@@ -71,6 +71,11 @@ impl Provider for Tusd {
 
     fn store_named_by(&self, arguments: &[String]) -> Option<Address> {
         Some(super::program::store_named_by(arguments))
+    }
+
+    #[cfg(feature = "s3")]
+    fn in_buckets(&self) -> Option<&dyn crate::store::BucketProvider> {
+        Some(&super::s3::DIALECT)
     }
 
     async fn open(

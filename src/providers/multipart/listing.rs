@@ -1,0 +1,180 @@
+//! Lists the uploads by their info objects. A listing of the multipart uploads would miss the
+//! uploads that have lost theirs, and MinIO does not filter that listing by a prefix.
+
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt, TryStreamExt, future, stream};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{INFO, MultipartStore};
+use crate::lock::name::SET_ASIDE_INFO;
+use crate::lock::{Upload, UploadId};
+use crate::providers::bucket::paged;
+use crate::providers::s3::client::{Bucket, Listed};
+use crate::store::{Batches, ErrorKind, ListedUpload, Result, Uploads};
+
+/// The most uploads that we pass on together.
+const BATCH: usize = 256;
+
+/// An upload that a listing has shown.
+#[derive(Debug)]
+struct Found {
+    /// The key of its info, without the suffix.
+    stem: String,
+    is_set_aside: bool,
+    /// The object that has the key `stem`.
+    object: Option<Listed>,
+}
+
+/// Pairs each info with its upload's object, in a listing that is sorted by key.
+#[derive(Default)]
+struct Pairing {
+    /// The earlier objects whose keys are the start of the latest key. All the keys between `K` and
+    /// `K.info` begin with `K`, so `K` is still here when its info comes.
+    starts: Vec<Listed>,
+}
+
+impl Pairing {
+    fn next(&mut self, entry: Listed) -> Option<Found> {
+        self.starts.retain(|earlier| entry.key.starts_with(&earlier.key));
+        let earlier = |key: &str| self.starts.iter().find(|earlier| earlier.key == key);
+        // If an upload has its info in place, a copy that was set aside does not count.
+        let set_aside = entry.key.strip_suffix(SET_ASIDE_INFO);
+        let set_aside = set_aside.filter(|stem| earlier(&[stem, INFO].concat()).is_none());
+        let found = entry.key.strip_suffix(INFO).or(set_aside).map(|stem| Found {
+            stem: stem.into(),
+            is_set_aside: set_aside.is_some(),
+            object: earlier(stem).cloned(),
+        });
+        self.starts.push(entry);
+        found
+    }
+}
+
+#[async_trait]
+impl Uploads for MultipartStore {
+    async fn upload(&self, id: &UploadId) -> Result<Option<Upload>> {
+        let Some(info) = self.find_info(id).await? else { return Ok(None) };
+        let whole_id = Some(self.id_of(&info)).filter(|whole| whole != id && info.record.is_ok());
+        Ok(Some(Upload { whole_id, ..self.describe(&info, None).await? }))
+    }
+
+    fn upload_ids(&self, start: &str) -> Batches<UploadId> {
+        let separator = self.dialect.id_separator;
+        let start = self.stem_of(start.split(|c| Some(c) == separator).next().unwrap_or(start));
+        let prefix = if start.starts_with(&self.scope) { start } else { self.scope.clone() };
+        let read_id = |store: Self, found: Found| async move {
+            // Only the info has the id of the multipart upload.
+            if store.dialect.id_separator.is_none() {
+                return Ok(UploadId::new(&found.stem).ok());
+            }
+            let info = store.read_info(&found.stem, found.is_set_aside).await?;
+            Ok(info.map(|info| store.id_of(&info)))
+        };
+        self.read_each(self.find_all(prefix), self.profile.concurrency, read_id)
+    }
+
+    fn uploads(&self, concurrency: usize) -> BoxStream<'_, Result<Vec<ListedUpload>>> {
+        self.read_each(self.find_all(self.scope.clone()), concurrency, Self::read_found)
+    }
+
+    fn unfinished_uploads(&self, concurrency: usize) -> BoxStream<'_, Result<Vec<ListedUpload>>> {
+        let all = self.find_all(self.scope.clone());
+        let unfinished = all.try_filter(|found| future::ready(found.object.is_none()));
+        self.read_each(unfinished, concurrency, Self::read_found)
+    }
+}
+
+impl MultipartStore {
+    /// Lists the uploads whose keys begin with `prefix`. No request is sent before the first is
+    /// asked for.
+    fn find_all(&self, prefix: String) -> impl Stream<Item = Result<Found>> + Send + use<> {
+        let store = self.clone();
+        let read_page = move |token: Option<String>| {
+            let (store, prefix) = (store.clone(), prefix.clone());
+            async move {
+                let page = store.bucket.list(&prefix, token.as_deref()).await?;
+                Ok((page.objects, page.next))
+            }
+        };
+        let mut pairing = Pairing::default();
+        let pair = move |page: Vec<Listed>| {
+            let found: Vec<_> = page.into_iter().filter_map(|entry| pairing.next(entry)).collect();
+            stream::iter(found).map(Ok)
+        };
+        stream::once(async { paged(read_page) }).flatten().map_ok(pair).try_flatten()
+    }
+
+    /// Calls `read` for each of the `found` uploads. Each call is a task of its own, so that its
+    /// requests do not time out while our caller is busy.
+    fn read_each<T, F>(
+        &self,
+        found: impl Stream<Item = Result<Found>> + Send + 'static,
+        concurrency: usize,
+        read: impl Fn(Self, Found) -> F + Send + 'static,
+    ) -> Batches<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = Result<Option<T>>> + Send + 'static,
+    {
+        let store = self.clone();
+        let start = move |found| {
+            let task = AbortOnDropHandle::new(tokio::spawn(read(store.clone(), found)));
+            async { task.await? }
+        };
+        let results = found.map_ok(start).try_buffer_unordered(concurrency).ready_chunks(BATCH);
+        results.map(|batch| batch.into_iter().filter_map(Result::transpose).collect()).boxed()
+    }
+
+    /// Reads one listed upload. That takes one request if the upload is finished. Fails only if the
+    /// store does not answer, and returns any other error with the upload.
+    async fn read_found(self, found: Found) -> Result<Option<ListedUpload>> {
+        let Found { stem, is_set_aside, object } = found;
+        let name = stem.strip_prefix(&self.profile.root).unwrap_or(&stem);
+        let mut id = UploadId::new(name).unwrap_or_else(|_| UploadId::standing_for(name));
+        let read = async {
+            let Some(info) = self.read_info(&stem, is_set_aside).await? else { return Ok(None) };
+            id = self.id_of(&info);
+            // A customer's file may be called `x.info`. It then has an info of its own.
+            let its_own_info = [&stem, INFO, INFO].concat();
+            if info.record.is_err() && self.bucket.stat(&its_own_info).await?.is_some() {
+                return Ok(None);
+            }
+            self.describe(&info, object).await.map(Some)
+        };
+        match read.await {
+            Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
+            upload => Ok(upload.transpose().map(|upload| (id, upload))),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_info_is_paired_with_its_object_whatever_sorts_between_them() {
+        let mut keys = [
+            "a",
+            "a-2",
+            "a-2.info",
+            "a.b.info",
+            "a.info",
+            "a.info.tuslock-away",
+            "a.part",
+            "b.info.tuslock-away",
+            "c",
+        ];
+        keys.sort_unstable();
+        let mut pairing = Pairing::default();
+        let entry =
+            |key: &str| Listed { key: key.into(), size: 0, modified: None, etag: String::new() };
+        let found = keys.into_iter().filter_map(|key| pairing.next(entry(key)));
+        let found: Vec<_> =
+            found.map(|it| (it.stem, it.object.is_some(), it.is_set_aside)).collect();
+        let expected =
+            [("a-2", true, false), ("a.b", false, false), ("a", true, false), ("b", false, true)];
+        assert_eq!(found, expected.map(|(stem, object, aside)| (stem.to_owned(), object, aside)));
+    }
+}
