@@ -11,6 +11,7 @@ pub mod folder;
 pub mod java;
 #[cfg(feature = "s3")]
 mod multipart;
+pub mod node;
 mod others;
 #[cfg_attr(not(feature = "s3"), allow(dead_code))]
 pub mod s3;
@@ -42,6 +43,7 @@ impl Registry {
             .with(tusd::Tusd)
             .with(tuspy::Tuspy)
             .with(tusdotnet::Tusdotnet)
+            .with(node::Node)
             .with_other_servers(others::recognise)
     }
 }

@@ -1,5 +1,5 @@
-//! Recognises the info files of tus servers that tuslock does not support. Their folders and
-//! buckets resemble those of a supported server, but a lock of ours would not keep them out.
+//! Recognises info files that resemble those of tusd or tus-java-server, but belong to another
+//! server. A lock of ours would not keep that server out.
 
 use serde_json::Value;
 
@@ -7,10 +7,10 @@ use crate::lock::read_json;
 use crate::store::Sign;
 use crate::sys::FolderSample;
 
-/// A server that tuslock does not support.
+/// A server whose info files resemble those of tusd or tus-java-server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OtherServer {
-    /// Node's `@tus/server`.
+    /// Node's `@tus/server`, which has a provider only for disk and S3.
     Node,
     /// An application that uses tusd's code with a store of its own.
     EmbeddedTusd,
@@ -19,8 +19,8 @@ pub enum OtherServer {
 }
 
 impl OtherServer {
-    /// Returns the server that wrote the info file `bytes`. Returns `None` if a supported server
-    /// could have written it, or if it is not an info file.
+    /// Returns the server that wrote the info file `bytes`. Returns `None` if tusd, tuspyserver
+    /// or Java could have written it, or if it is not an info file.
     pub fn of_info(bytes: &[u8]) -> Option<Self> {
         let info: Value = read_json(bytes).ok()?;
         let has = |key| info.get(key).is_some();

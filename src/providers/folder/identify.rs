@@ -106,14 +106,19 @@ fn check_open_files(folders: &Arc<Folders>, identity: &mut Identity) {
     if identity.sees_locks().is_err()
         && let Ok(host) = &mut identity.host
     {
-        let files = folders.made_by_server(None).unwrap_or_default();
-        let user = folders.root.user_finder.find(&files);
-        host.value.shows_open_files = !folders.processes.is_partial()
-            || user.is_some_and(|user| user.uid() == Uid::effective().as_raw());
+        host.value.shows_open_files = folders.shows_the_servers_files();
     }
 }
 
 impl Folders {
+    /// Whether we have the right to see which files the servers of this host have open.
+    pub fn shows_the_servers_files(self: &Arc<Self>) -> bool {
+        let files = self.made_by_server(None).unwrap_or_default();
+        let user = self.root.user_finder.find(&files);
+        !self.processes.is_partial()
+            || user.is_some_and(|user| user.uid() == Uid::effective().as_raw())
+    }
+
     /// Finds out whether every server that uses the store runs on this host.
     pub fn find_host(&self) -> Fact<ThisHost> {
         let Root { uploads, locks, settings, .. } = &*self.root;

@@ -60,7 +60,8 @@ fn read_listed(mut entry: Entry) -> Option<ListedUpload> {
 /// id.
 fn why_it_has_no_id(entry: &Entry) -> Option<String> {
     let layout = &entry.top.root().layout;
-    let name = entry.path.strip_suffix(".info").filter(|_| layout.has_nested_ids())?;
+    let suffix = layout.shape().suffixes().next().filter(|_| layout.has_nested_ids())?;
+    let name = entry.path.strip_suffix(suffix)?;
     match UploadId::new(name) {
         _ if !entry.is_text => Some("it is not valid UTF-8".into()),
         id => id.err().map(|why| why.to_string()),
