@@ -23,15 +23,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use crate::error::{Error, Result};
-use crate::store::{Address, Flag, Options, Registry, Setting, SettingKind, Store};
-
-/// The `--allow-empty` setting, with which the operator states that a place is the store, although
-/// no server has left a sign there yet.
-const ALLOW_EMPTY: Setting = Setting {
-    flags: &[Flag::global("Accept a folder or prefix in which no server has stored anything yet")],
-    is_repeated: true,
-    ..Setting::new("allow_empty", SettingKind::Switch)
-};
+use crate::store::{ALLOW_EMPTY, Address, Options, Registry, Store};
 
 impl Registry {
     /// Returns a registry of the providers that come with tuslock.

@@ -39,6 +39,7 @@ pub use self::profile::Profile;
 pub(crate) use self::provider::{BucketProvider, Exclusion, InfoObject, Provider, Scheme, Sign};
 pub use self::registry::Registry;
 pub(crate) use self::server::{Flaw, Generation, Mixture, Server};
+pub(crate) use self::settings::ALLOW_EMPTY;
 pub use self::settings::Settings;
 pub(crate) use self::settings::{Flag, Setting, SettingKind};
 pub(crate) use self::throttle::{Checkpoint, Outage};

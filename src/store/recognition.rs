@@ -106,7 +106,7 @@ impl<'a> Recogniser<'a> {
             self.sightings_in(&sample).into_iter().partition(|it| it.sign.is_sure);
         let weak = weak.into_iter().find(is_stated);
         if sure.is_empty() {
-            sure.extend(self.sighting_below(&sample, weak.is_some() || !looks_below));
+            sure.extend(self.sighting_below(&sample, !looks_below));
         }
         // A running server supplies the sign that a new store does not have yet. It must not change
         // what the files say, because any user can start a process with that name.

@@ -11,8 +11,8 @@ use url::Url;
 use super::discovery::running_stores;
 use super::recognition::{OtherServers, Recogniser};
 use super::{
-    Address, BucketProvider, Options, Provider, Purpose, RunningStore, Scheme, Setting, Settings,
-    Sign, Store, buckets,
+    ALLOW_EMPTY, Address, BucketProvider, Options, Provider, Purpose, RunningStore, Scheme,
+    Setting, Settings, Sign, Store, buckets,
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::sys::{self, Worker};
@@ -65,7 +65,8 @@ impl Registry {
         let path = sys::absolute(path)?;
         let worker = Worker::new(&path.to_string_lossy(), options.timeout);
         let (registry, address) = (self.clone(), address.clone().map_folder(|_| path));
-        let looks_below = options.purpose != Purpose::Scratch;
+        let looks_below =
+            options.purpose != Purpose::Scratch && !options.settings.is_on(&ALLOW_EMPTY);
         let identify = move || {
             let stated = registry.provider_of(&address)?;
             registry.recogniser().identify(address, stated, looks_below)

@@ -6,6 +6,16 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::error::{Error, ErrorKind, Result};
 
+/// The `--allow-empty` setting, with which the operator states that a place is the store, although
+/// no server has left a sign there yet.
+pub(crate) const ALLOW_EMPTY: Setting = Setting {
+    flags: &[Flag::global(
+        "Confirm that this is the store, although no server has left a sign there",
+    )],
+    is_repeated: true,
+    ..Setting::new("allow_empty", SettingKind::Switch)
+};
+
 /// The declaration of one setting. The command-line program derives a key in the config file, and
 /// any flags, from this declaration.
 #[derive(Clone, Copy, Debug)]
