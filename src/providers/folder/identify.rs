@@ -14,14 +14,14 @@ use crate::store::{Options, Purpose, Sign};
 use crate::sys::host::why_servers_may_be_unseen;
 use crate::sys::{FolderPath, FolderSample};
 
-/// Returns a weak sign if some file is named like an info file or a lock. Several servers use such
+/// Returns a weak sign if some file is named like the info file or the lock of an upload. Several servers use such
 /// names, so the sign only supports an address that states the server. A data file is no sign,
 /// because every server has those.
 pub fn weak_sign(folder: &FolderSample) -> Option<Sign> {
     let is_tus_name = |name: &&str| {
         let is_beside_an_upload =
             name.trim_start_matches('.').split_once('.').is_some_and(|(stem, _)| is_uuid(stem));
-        is_beside_an_upload || [".info", ".lock", ".stop"].iter().any(|end| name.ends_with(end))
+        is_beside_an_upload || name.strip_suffix(".info").is_some_and(|data| folder.has_file(data))
     };
     let name = folder.names().find(is_tus_name)?;
     Some(Sign::weak(folder.path(), format!("the address says so, and {name} fits that")))
@@ -82,15 +82,18 @@ fn server_without_a_sign(
     let is_on_a_volume = folder.mount.is_a_volume_for(&folder.path);
     let may_be_unmounted = !is_on_a_volume && sample.as_ref().is_none_or(FolderSample::is_whole);
     if may_be_unmounted && options.purpose == Purpose::Work {
-        let message =
-            format!("{path} has no upload and no lock, so it may be a volume that is not mounted");
+        let message = format!(
+            "{path} has no file of {server}, so it may be the wrong folder, or a volume that is not mounted"
+        );
         return Err(Error::new(ErrorKind::NotAStore, message).with_hint(
             "check the path, and that the volume is mounted. If the store is only new, add --allow-empty",
         ));
     }
     Ok(if sample.is_some_and(|sample| !sample.is_empty()) {
         Err(MissingEvidence::new(
-            format!("{path} has other files, and none that shows which server uses it"),
+            format!(
+                "{path} has other files, and none of those that tuslock has looked at shows which server uses it"
+            ),
             "check the path; tuslock stores lists the folders of this host's servers. If this is the right folder, add --allow-empty",
         ))
     } else if is_on_a_volume {
