@@ -106,6 +106,10 @@ impl<'a> Recogniser<'a> {
             self.sightings_in(&sample).into_iter().partition(|it| it.sign.is_sure);
         let weak = weak.into_iter().find(is_stated);
         if sure.is_empty() {
+            let further = sample.search_further().map(|larger| self.sightings_in(&larger));
+            sure.extend(further.into_iter().flatten().filter(|it| it.sign.is_sure));
+        }
+        if sure.is_empty() {
             sure.extend(self.sighting_below(&sample, !looks_below));
         }
         // A running server supplies the sign that a new store does not have yet. It must not change

@@ -1,6 +1,7 @@
 //! A sample of a folder's entries, which shows what kind of server uses the folder. The sample has
 //! a fixed size, so its cost does not grow with the folder.
 
+use std::collections::HashMap;
 use std::io;
 use std::path::Path;
 
@@ -9,6 +10,11 @@ use crate::lock::UploadInfo;
 
 /// How many names we list. The kernel returns about this many in one call.
 const MAX_ENTRIES: usize = 500;
+/// How many names we list if the first ones show no server. An application that deletes the info of
+/// each finished upload leaves many data files for each info file.
+const MAX_ENTRIES_OF_A_SEARCH: usize = 200_000;
+/// How many names with the same extension such a search keeps.
+const NAMES_PER_EXTENSION: usize = 16;
 /// How many entries of one kind we look at more closely.
 const MAX_FILES_READ: usize = 5;
 /// How many subfolders we enter in the sampled folder, and then in each folder at each level below.
@@ -33,6 +39,27 @@ impl FolderSample {
             entries.extend(name.into_string().map(|name| (name, is_folder != Some(false))));
         }
         Ok(Self { at: at.clone(), folder, entries })
+    }
+
+    /// Takes a sample from many more entries, with a few names for each extension. Returns `None` if
+    /// this sample already has every name.
+    pub(crate) fn search_further(&self) -> Option<Self> {
+        if self.entries.len() < MAX_ENTRIES {
+            return None;
+        }
+        let (folder, mut entries) = (self.at.open().ok()?, Vec::new());
+        let mut counts = HashMap::<String, usize>::new();
+        for name in folder.names().ok()?.take(MAX_ENTRIES_OF_A_SEARCH).flatten() {
+            let Some((_, extension)) = name.to_str().and_then(|it| it.rsplit_once('.')) else {
+                continue;
+            };
+            let count = counts.entry(extension.into()).or_default();
+            *count += 1;
+            if *count <= NAMES_PER_EXTENSION {
+                entries.extend(name.into_string().map(|name| (name, false)));
+            }
+        }
+        Some(Self { at: self.at.clone(), folder, entries })
     }
 
     /// Takes a sample of the subfolder `name`. Returns `None` if that folder cannot be listed.
