@@ -98,7 +98,9 @@ pub(super) async fn look_at(store: &impl Objects, prefix: &str) -> Result<Conten
             None => {}
         }
     }
-    let is_unrelated = |key: &String| parse_key(key.strip_prefix(prefix).unwrap_or(key)).is_none();
+    let is_unrelated = |key: &String| {
+        !key.ends_with('/') && parse_key(key.strip_prefix(prefix).unwrap_or(key)).is_none()
+    };
     let rest = if keys.iter().any(is_unrelated) { Contents::Unrelated } else { Contents::Nothing };
     Ok(other.map_or(rest, Contents::Sign))
 }

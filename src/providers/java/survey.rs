@@ -79,7 +79,7 @@ impl<S: Objects> Survey<'_, S> {
         let beside = format!("{parent}{METADATA}");
         let usual_metadata = if self.is_metadata_stated { self.metadata.clone() } else { beside };
 
-        // Round 1 decides for a store at its usual place.
+        // Round 1 decides for a store that has a lock.
         self.look_at([root.into(), usual_metadata]).await?;
         match self.contents_of(root) {
             Some(Contents::Denied) => return Ok(self.as_stated("it may not be listed")),
@@ -89,16 +89,19 @@ impl<S: Objects> Survey<'_, S> {
             Some(Contents::Sign(sign @ Sighting::Other { .. })) => return Ok(self.other(sign)),
             _ => {}
         }
-        if let Some(info) = self.our_info().filter(|_| self.has_the_usual_name()) {
-            return Ok(self.idle_java(info));
-        }
 
         // Round 2 finds a store that the address just misses.
-        let mut nearby = vec![parent.into(), self.metadata.clone(), format!("{parent}{LOCKS}")];
-        if !self.has_the_usual_name() {
-            nearby.extend([format!("{root}{LOCKS}"), format!("{root}{METADATA}")]);
+        if self.our_info().is_none() || !self.has_the_usual_name() {
+            let mut nearby = vec![parent.into(), self.metadata.clone(), format!("{parent}{LOCKS}")];
+            if !self.has_the_usual_name() {
+                nearby.extend([format!("{root}{LOCKS}"), format!("{root}{METADATA}")]);
+            }
+            self.look_at(nearby).await?;
         }
-        self.look_at(nearby).await?;
+        if let Some(info) = self.our_info().filter(|_| !self.allows_empty) {
+            let others = self.lock_prefixes_in(parent_of(folder_of(info.key()))).await?;
+            self.look_at(others).await?;
+        }
         if let Some(identity) = self.decide() {
             return Ok(identity);
         }
@@ -107,15 +110,19 @@ impl<S: Objects> Survey<'_, S> {
         }
 
         // Round 3 looks at the rest of the bucket.
-        let distant = match self.distant_prefixes().await {
+        let distant = match self.distant_names().await {
             Err(error) if error.kind() == ErrorKind::Denied => {
                 return Ok(self.as_stated("the rest of the bucket may not be listed"));
             }
             distant => distant?,
         };
-        let Some(distant) = distant else { return Ok(self.empty()) };
-        self.look_at(distant.into_iter().flat_map(|it| [format!("{it}{METADATA}"), it])).await?;
-        Ok(self.decide().unwrap_or_else(|| self.unknown()))
+        let prefixes = distant.iter().filter(|name| name.ends_with('/')).take(MAX_DISTANT_PREFIXES);
+        self.look_at(prefixes.flat_map(|it| [format!("{it}{METADATA}"), it.clone()])).await?;
+        // A console can make an empty prefix, by storing an object whose key ends with a slash.
+        let is_unused = |name: &str| self.contents_of(name) == Some(&Contents::Nothing);
+        let is_empty = distant.iter().all(|name| is_unused(name))
+            && (self.has_the_usual_name() || is_unused(root));
+        Ok(self.decide().unwrap_or_else(|| if is_empty { self.empty() } else { self.unknown() }))
     }
 
     /// Looks at those of the `prefixes` that we have not seen yet, all at once.
@@ -165,18 +172,25 @@ impl<S: Objects> Survey<'_, S> {
         })
     }
 
-    /// Lists the first prefixes beside the lock prefix, and at the top of the bucket. Returns
-    /// `None` if the bucket has nothing outside the lock prefix.
-    async fn distant_prefixes(&self) -> Result<Option<Vec<String>>> {
+    /// Lists the prefixes directly in `parent` whose names suggest locks. The server may use one of
+    /// them instead of ours.
+    async fn lock_prefixes_in(&self, parent: &str) -> Result<Vec<String>> {
+        let names = match self.store.level(parent).await {
+            Err(error) if error.kind() == ErrorKind::Denied => Vec::new(),
+            names => names?,
+        };
+        let suggests_locks = |name: &String| {
+            let last_part = name.strip_prefix(parent).unwrap_or_default().to_lowercase();
+            last_part.ends_with('/') && last_part.contains("lock")
+        };
+        Ok(names.into_iter().filter(suggests_locks).take(MAX_DISTANT_PREFIXES).collect())
+    }
+
+    /// Lists the first objects and prefixes beside the lock prefix, and at the top of the bucket.
+    async fn distant_names(&self) -> Result<Vec<String>> {
         let levels = BTreeSet::from([self.parent, ""]).into_iter().rev();
         let levels = try_join_all(levels.map(|level| self.store.level(level))).await?;
-        let names = levels.into_iter().flatten().filter(|name| !self.root.starts_with(name));
-        let names: Vec<_> = names.collect();
-        let has_other_objects = !names.is_empty()
-            || !self.has_the_usual_name()
-                && self.contents_of(self.root) == Some(&Contents::Unrelated);
-        let prefixes = names.into_iter().filter(|name| name.ends_with('/'));
-        Ok(has_other_objects.then(|| prefixes.take(MAX_DISTANT_PREFIXES).collect()))
+        Ok(levels.into_iter().flatten().filter(|name| !self.root.starts_with(name)).collect())
     }
 
     /// Decides from all that we have seen. Returns `None` if we have seen no server.
@@ -193,9 +207,12 @@ impl<S: Objects> Survey<'_, S> {
             Sighting::Other { key, .. } => key.starts_with(self.scope()),
             java => java.key().starts_with(self.root),
         };
-        // A lock beside our prefix, or a whole store inside it, shows that the prefix is wrong.
+        // A lock beside our prefix or beside the uploads, or a whole store inside our prefix, shows
+        // that the prefix is wrong.
+        let of_the_uploads = self.our_info().map(|info| parent_of(folder_of(info.key())));
         let contrary = self.sightings().filter(counts).find(|it| {
-            let is_beside = parent_of(folder_of(it.key())) == self.parent;
+            let is_beside =
+                [Some(self.parent), of_the_uploads].contains(&Some(parent_of(folder_of(it.key()))));
             it.key().starts_with(self.root) || is_beside && matches!(it, Sighting::JavaLock(_))
         });
         if let Some(info) = self.our_info().filter(|_| contrary.is_none()) {
