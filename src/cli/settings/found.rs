@@ -16,6 +16,7 @@ use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::printable;
 use crate::engine;
+use crate::sys::host::{Processes, RIGHTS_TO_SEE_OPEN_FILES};
 use crate::sys::{FolderPath, FolderSample, Worker};
 
 /// What a command will do with its stores.
@@ -138,15 +139,19 @@ impl Context {
         if usable.is_empty() {
             return Err(no_store(&others));
         }
-        if usable.len() > 1 && !usage.ids.is_empty() {
+        if usable.len() + others.len() > 1 && !usage.ids.is_empty() {
             usable = with_the_uploads(usable, usage.ids).await?;
         }
         self.ui.warn(&format!("no store was named, so tuslock uses {}", listed(&usable)));
         if !others.is_empty() {
-            self.ui.warn(&format!(
-                "it leaves out {}; tuslock stores has the details",
-                listed(&others)
+            let left_out = listed(&others);
+            self.ui.warn_even_if_quiet(&format!(
+                "tuslock leaves out {left_out}; tuslock stores has the details"
             ));
+        }
+        if Processes::default().is_partial() {
+            self.ui
+                .warn(&format!("some servers may be missing, because {RIGHTS_TO_SEE_OPEN_FILES}"));
         }
 
         let mut stores = Vec::new();
@@ -177,7 +182,10 @@ async fn with_the_uploads(stores: Vec<Found>, ids: &[String]) -> Result<Vec<Foun
     let has_one = join_all(stores.iter().map(|store| store.has_one_of(ids))).await;
     if !has_one.contains(&true) {
         let message = format!("no store was named, and that upload is not in {}", listed(&stores));
-        return Err(Failure::usage(message, "tuslock uploads TEXT finds an upload by its name"));
+        return Err(Failure::usage(
+            message,
+            "give --store. tuslock stores lists the stores, and tuslock uploads TEXT finds an upload by its name",
+        ));
     }
     Ok(stores
         .into_iter()

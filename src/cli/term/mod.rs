@@ -232,8 +232,13 @@ impl Ui {
     /// Prints a warning on stderr, unless `--quiet` was given.
     pub fn warn(&self, text: &str) {
         if !self.is_quiet {
-            self.print_message("warning: ", Style::new().yellow(), &text.into());
+            self.warn_even_if_quiet(text);
         }
+    }
+
+    /// Prints a warning that the answer is incomplete.
+    pub fn warn_even_if_quiet(&self, text: &str) {
+        self.print_message("warning: ", Style::new().yellow(), &text.into());
     }
 
     pub fn warn_all(&self, warnings: Vec<String>) {
@@ -245,8 +250,7 @@ impl Ui {
     /// Says on stderr that the servers' locks cannot be seen, and what to do about it. `--quiet`
     /// does not hide this, because the answer is incomplete.
     pub fn warn_of_unseen_locks(&self, missing: &MissingEvidence) {
-        let warning = format!("the servers' locks cannot be seen: {}", missing.why);
-        self.print_message("warning: ", Style::new().yellow(), &warning.into());
+        self.warn_even_if_quiet(&format!("the servers' locks cannot be seen: {}", missing.why));
         self.print_message("hint: ", Style::new().cyan(), &missing.advice().into());
     }
 
