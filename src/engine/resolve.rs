@@ -28,13 +28,21 @@ pub struct Resolved {
     pub missing: Option<Vec<UploadId>>,
     /// The start of the id, if that is all that the operator gave.
     pub abbreviation: Option<String>,
+    /// Whether the id comes from a URL. A URL always has the whole id.
+    is_from_a_url: bool,
 }
 
 impl From<&UploadId> for Resolved {
     /// Uses `id` as it is, without looking it up in a store. We assume that the id exists, so
     /// `is_found` is true.
     fn from(id: &UploadId) -> Self {
-        Self { id: id.clone(), is_found: true, missing: None, abbreviation: None }
+        Self {
+            id: id.clone(),
+            is_found: true,
+            missing: None,
+            abbreviation: None,
+            is_from_a_url: false,
+        }
     }
 }
 
@@ -73,7 +81,9 @@ pub async fn resolve_one(view: &View, text: &str) -> Result<Resolved> {
 /// Replaces each id that names nothing with the only id that begins with it, if there is one. Fails
 /// if several ids begin with it.
 async fn expand_abbreviations(view: &View, resolved: &mut [Resolved]) -> Result<()> {
-    let start_of = |it: &Resolved| abbreviations::start_in(&it.id).filter(|_| it.missing.is_some());
+    let start_of = |it: &Resolved| {
+        abbreviations::start_in(&it.id).filter(|_| it.missing.is_some() && !it.is_from_a_url)
+    };
     let starts = resolved.iter().filter_map(start_of).collect();
     let matches = abbreviations::ids_starting_with(view, starts).await?;
     for upload in resolved {
@@ -132,7 +142,13 @@ async fn resolve_exactly(view: &View, text: &str) -> Result<Resolved> {
             let is_missing = !presences.contains(&Presence::Unknown);
             let missing = is_missing.then(|| readings.all().cloned().collect());
             let id = readings.likeliest.map_err(|cause| bad_text(text, cause))?;
-            Ok(Resolved { id, is_found: false, missing, abbreviation: None })
+            Ok(Resolved {
+                id,
+                is_found: false,
+                missing,
+                abbreviation: None,
+                is_from_a_url: text.contains("://"),
+            })
         }
         _ => Err(ambiguous(text, &found)),
     }
@@ -147,6 +163,7 @@ pub(super) async fn look_up(view: &View, id: &UploadId) -> Result<Resolved> {
         is_found: matches!(presence, Presence::Found(_)),
         missing,
         abbreviation: None,
+        is_from_a_url: false,
     })
 }
 
