@@ -58,7 +58,7 @@ pub(super) fn role_for_a_lock(
                     format!(
                         "{RULE}. No tusd was found, and {process} has this folder in a container"
                     ),
-                    "run tuslock as root. If the server is not called tusd, run tuslock in that server's pid namespace, with --same-host",
+                    "if the server runs directly on this host, add --same-host. If it runs in a container under another name than tusd, run tuslock there, with --same-host",
                 ));
             }
             role_of_the_files_owner(folders, id)
