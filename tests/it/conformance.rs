@@ -238,7 +238,7 @@ async fn reading_writes_nothing(backend: Backend) {
     assert_eq!((site.raw.snapshot().await, site.names().await), before);
     // Like the real run, a dry run tests the store's conditions on a scratch key.
     let changes_an_entry = |it: &crate::support::proxy::Request| {
-        it.method != "GET" && it.method != "HEAD" && !it.target.contains(".tuslock")
+        it.method != "GET" && it.method != "HEAD" && !it.target.contains("tuslock-scratch-")
     };
     assert!(proxy.is_none_or(|proxy| proxy.count(changes_an_entry) == 0));
     assert_eq!(holder.release().await.unwrap(), Ok(()));

@@ -31,6 +31,9 @@ fn expect(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
 async fn only_the_probe_writes_and_it_tells_stores_apart(backend: Backend) {
     let site = Site::new(backend).await;
     site.plant_dead_lock(&id(1)).await;
+    if backend == Backend::Tusd {
+        crate::support::Planted::abandoned(id(1).as_str()).plant(&site).await;
+    }
     let flags = format!("--json --same-host --server-user {}", nix::unistd::getuid());
     let (before, names) = (site.raw.snapshot().await, site.names().await);
     assert_eq!(complaints(&site.run(&format!("doctor {flags}")).await.exits(0)), expect(&[]));

@@ -236,7 +236,7 @@ async fn another_servers_lease_is_not_ours_to_judge(backend: Backend) {
         site.run(&format!("hold {id} -- echo ran")).await.fails(4, "does not know");
         site.run(&format!("release {id}")).await.exits(3).on_stderr("does not know");
     }
-    site.run("sweep --lock-age 0s").await.exits(4).on_stdout("Removed 0");
+    site.run("sweep --lock-age 0s").await.exits(4).on_stderr("does not know");
     assert_eq!(site.names().await, [format!("{}.lock", id(1))]);
 }
 

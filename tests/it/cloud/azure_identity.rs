@@ -75,7 +75,7 @@ fn has_in_form(request: &Request, pair: &str) -> bool {
 fn hold_until_told(home: &Home) -> String {
     let end = home.0.path().join("end");
     format!(
-        "hold a --lease 15s -- sh -c 'echo started; until [ -e {} ]; do sleep 0.1; done'",
+        "hold a --allow-empty --lease 15s -- sh -c 'echo started; until [ -e {} ]; do sleep 0.1; done'",
         end.display()
     )
 }

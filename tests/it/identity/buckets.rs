@@ -11,6 +11,7 @@ use crate::support::{Backend, Site, id, now, secs};
 on_backends!([minio, azurite]:
     a_wrong_prefix_leads_to_the_right_one,
     an_empty_bucket_is_javas,
+    a_lock_under_another_prefix_is_not_missed,
     opening_a_large_bucket_takes_no_more_requests_than_a_small_one,
 );
 on_backends!([minio]:
@@ -46,6 +47,9 @@ async fn a_wrong_prefix_leads_to_the_right_one(backend: Backend) {
 async fn an_empty_bucket_is_javas(backend: Backend) {
     let site = Site::in_own_bucket(backend).await;
     run(&bucket(&site, ""), "ls").await.exits(0).on_stdout("No locks");
+    if backend == Backend::Minio {
+        site.raw.put("metadata/", "").await;
+    }
     for command in ["sweep", "hold a -- true"] {
         run(&bucket(&site, ""), command).await.exits(0);
     }
@@ -108,4 +112,15 @@ async fn a_denied_delete_names_the_right_to_delete(backend: Backend) {
     let proxy = site.proxy(deny).await;
     let swept = site.tuslock_at(proxy.url(), "sweep --stop-age 0s").run().await.exits(1);
     assert!(!swept.on_stderr("s3:DeleteObject").stderr.contains("s3:ListBucket"));
+}
+
+async fn a_lock_under_another_prefix_is_not_missed(backend: Backend) {
+    for (real, typed) in [("/tus-locks", ""), ("/locks", "/staging/locks")] {
+        let site = Site::in_own_bucket(backend).await;
+        site.raw.put(&site.info_name(&id(1)), r#"{"offset":1,"length":9}"#).await;
+        let right = site.address.replace("/locks", real);
+        let site_of_java = Site::new(backend).await.with_address(right.clone());
+        let _lock = site_of_java.lock(&id(1)).await;
+        run(&bucket(&site, typed), &format!("hold {} -- echo ran", id(1))).await.fails(4, &right);
+    }
 }

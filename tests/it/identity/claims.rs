@@ -130,7 +130,7 @@ async fn only_an_unfinished_upload_is_called_expired() {
     Planted { more: more.clone(), ..Planted::complete("done") }.plant(&java).await;
     Planted { more, ..Planted::abandoned("left") }.plant(&java).await;
     let tuspy = Site::new(Backend::Tuspy).await;
-    let more = json!({"expires": "2020-01-01T00:00:00"});
+    let more = json!({"expires": "Wed, 01 Jan 2020 00:00:00 GMT"});
     Planted { more, ..Planted::abandoned("left") }.plant(&tuspy).await;
 
     assert!(!java.run("show done").await.exits(0).stdout.to_lowercase().contains("expire"));

@@ -140,3 +140,32 @@ async fn a_hold_is_lost_when_another_process_writes_its_upload() {
     std::io::Write::write_all(&mut server, b"more").unwrap();
     holder.outlive().await.exits(125).on_stderr(&format!("pid {}", std::process::id()));
 }
+
+#[tokio::test]
+async fn a_parent_with_folders_like_javas_still_leads_to_the_store_below() {
+    for name in ["locks", "uploads"] {
+        let site = Site::new(Backend::Tusd).await;
+        Planted::abandoned("a").plant(&site).await;
+        fs::rename(site.path("locks"), site.path("tus")).unwrap();
+        fs::create_dir(site.path(name)).unwrap();
+        let refused = run(site.path("").to_str().unwrap(), "hold a -- echo ran").await;
+        refused.fails(2, &format!("tusd:{}", site.path("tus").display()));
+    }
+}
+
+#[tokio::test]
+async fn an_unrelated_lock_file_is_no_sign_of_tusd() {
+    let site = Site::new(Backend::Tusd).await;
+    site.raw.put("locks/composer.lock", "{}").await;
+    run(&site.address, "hold a --same-host -- echo ran").await.fails(2, "no file of tusd");
+}
+
+#[tokio::test]
+async fn one_info_file_is_found_among_many_data_files() {
+    let site = Site::new(Backend::Tusd).await;
+    for n in 0..20_000 {
+        fs::write(site.data_path(&id(n)), "").unwrap();
+    }
+    Planted::abandoned("a").plant(&site).await;
+    run(&site.address, "hold a --same-host -- true").await.exits(0);
+}

@@ -29,7 +29,9 @@ async fn eight_characters_name_an_upload(backend: Backend) {
     site.run(&format!("release {short} --dry-run --yes --json")).await.on_stdout(ID);
     assert_eq!(lock.release().await.unwrap(), Ok(()));
     site.run(&format!("prune {short} --idle-for 1h --trust-sizes --yes")).await.fails(2, ID);
-    site.run(&format!("hold {} -- echo ran", &ID[..7])).await.fails(2, ID);
+    site.run(&format!("hold {} --same-host -- echo ran", &ID[..7])).await.fails(2, ID);
+
+    site.run(&format!("hold http://h/files/{short} --same-host -- echo ran")).await.fails(2, ID);
 
     let twin = Planted::abandoned(&format!("{short}{}", "0".repeat(24))).plant(&site).await;
     site.run(&format!("hold {short} --same-host -- echo ran"))
