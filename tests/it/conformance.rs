@@ -220,11 +220,16 @@ async fn reading_writes_nothing(backend: Backend) {
         .await;
     let seen: Vec<_> = engine::scan(&view, at_once()).try_concat().await.unwrap();
     assert_eq!(seen.len(), before.1.len());
+    let uploads = [id(1), id(2), id(3), id(4)];
+    for upload in &uploads {
+        engine::diagnose(&view, upload, &at_once(), None).await.unwrap();
+    }
+    assert_eq!((site.raw.snapshot().await, site.names().await), before);
+
     let mut sweep = Sweep::default();
     sweep.policy = at_once();
     assert!(sweep.plan(&view, |_| {}).await.halt.is_none());
-    for upload in [id(1), id(2), id(3), id(4)] {
-        engine::diagnose(&view, &upload, &at_once(), None).await.unwrap();
+    for upload in uploads {
         let mut dry_run = Release::default();
         dry_run.is_dry_run = true;
         let refusal = dry_run.plan(&view, &upload).await.err();
@@ -235,8 +240,12 @@ async fn reading_writes_nothing(backend: Backend) {
         );
     }
 
-    assert_eq!((site.raw.snapshot().await, site.names().await), before);
-    // Like the real run, a dry run tests the store's conditions on a scratch key.
+    // Like the real run, a dry run may use a scratch entry, to learn the clock and the conditions.
+    let mut after = (site.raw.snapshot().await, site.names().await);
+    after
+        .0
+        .extend(before.0.get_key_value("locks").map(|(name, time)| (name.clone(), time.clone())));
+    assert_eq!(after, before);
     let changes_an_entry = |it: &crate::support::proxy::Request| {
         it.method != "GET" && it.method != "HEAD" && !it.target.contains("tuslock-scratch-")
     };

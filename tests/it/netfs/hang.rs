@@ -11,7 +11,9 @@ on_mounts!([nfs3, nfs41, smb3]: every_command_ends_when_the_mount_hangs);
 async fn every_command_ends_when_the_mount_hangs() {
     let site = Site::new(Backend::Disk).await;
     plant_stale(&site, &id(9)).await;
-    site.raw.put(&format!("uploads/{}/data", id(1)), "").await;
+    for n in [1, 2] {
+        site.raw.put(&format!("uploads/{}/data", id(n)), "").await;
+    }
     let running = Holder::start(&site, &format!("{} --timeout 4s --lease 12s", id(1))).await;
     let _server = site.lock(&id(3)).await;
     let waiting =
