@@ -275,6 +275,13 @@ install_tuspy() {
     cp "$wanted" "$tools/tuspy/installed"
 }
 
+# The commands that tuslock prints for a repair on S3 use it.
+install_aws_cli() {
+    [ -x "$tools/aws/bin/aws" ] && return
+    python3 -m venv "$tools/aws"
+    "$tools/aws/bin/pip" install --quiet --disable-pip-version-check awscli==1.46.3
+}
+
 install_js_peers() {
     local wanted=tests/peers/js/package.json
     cmp --silent "$wanted" "$tools/js/installed" && return
@@ -313,9 +320,11 @@ prepare_peers() {
     fi
     if python3 -c 'import ensurepip' 2>/dev/null; then
         install_tuspy
-        export TUSLOCK_TEST_TUSPY="$tools/tuspy/bin/python"
+        install_aws_cli
+        export TUSLOCK_TEST_TUSPY="$tools/tuspy/bin/python" TUSLOCK_TEST_AWS_CLI="$tools/aws/bin"
     else
         skip tuspy_peer "python3 with venv"
+        skip aws_cli "python3 with venv"
     fi
     if has npm; then
         install_js_peers

@@ -125,10 +125,12 @@ async fn promtool_accepts_the_metrics_and_the_alerts_fire() {
     );
 }
 
-async fn each_iam_policy_allows_its_job_and_no_more(backend: Backend) {
-    let site = Site::new(backend).await;
-    let (endpoint, secret) = (site.endpoint.clone().unwrap(), setting("AWS_SECRET_ACCESS_KEY"));
-    let admin = endpoint.replace("://", &format!("://{}:{secret}@", setting("AWS_ACCESS_KEY_ID")));
+/// Makes a user of MinIO who has the example policy `role`, and returns its access key. `fill_in`
+/// replaces the placeholders.
+pub fn user_with_policy(site: &Site, role: &str, fill_in: impl Fn(String) -> String) -> String {
+    let secret = setting("AWS_SECRET_ACCESS_KEY");
+    let admin =
+        site.url().replace("://", &format!("://{}:{secret}@", setting("AWS_ACCESS_KEY_ID")));
     let mc = |args: &[&str]| {
         let mut mc = Command::new(setting("TUSLOCK_TEST_MC"));
         succeeds(
@@ -138,6 +140,21 @@ async fn each_iam_policy_allows_its_job_and_no_more(backend: Backend) {
                 .args(args),
         );
     };
+    let (name, file) = (format!("user-{}", fastrand::u32(..)), site.scratch("policy.json"));
+    let filled_in = fill_in(read(&format!("iam-{role}.json")));
+    let mut policy: serde_json::Value = serde_json::from_str(&filled_in).unwrap();
+    // MinIO refuses a policy that names a key of AWS's KMS.
+    let for_kms = policy["Statement"].as_array_mut().unwrap().pop().unwrap();
+    assert_eq!(for_kms["Sid"], "OnlyForSseKms");
+    fs::write(&file, policy.to_string()).unwrap();
+    mc(&["user", "add", "test", &name, &secret]);
+    mc(&["policy", "create", "test", &name, file.to_str().unwrap()]);
+    mc(&["policy", "attach", "test", &name, "--user", &name]);
+    name
+}
+
+async fn each_iam_policy_allows_its_job_and_no_more(backend: Backend) {
+    let site = Site::new(backend).await;
     let prefix = site.address.trim_start_matches("s3://").trim_end_matches("locks");
     let (release, live) = (format!("release {} --no-wait", id(1)), now() + secs(600));
     let uploads = format!("--metadata-prefix {}metadata", prefix.trim_start_matches("tuslock/"));
@@ -147,18 +164,9 @@ async fn each_iam_policy_allows_its_job_and_no_more(backend: Backend) {
     for (role, expected) in
         [("read", [0, 1, 1, 1]), ("sweep", [0, 0, 1, 0]), ("hold", [0, 0, 0, 0])]
     {
-        let (name, file) = (format!("{role}-{}", fastrand::u32(..)), site.scratch("policy.json"));
-        let example = read(&format!("iam-{role}.json"));
-        let filled_in = example.replace("BUCKET/", prefix).replace("BUCKET", "tuslock");
-        let mut policy: serde_json::Value = serde_json::from_str(&filled_in).unwrap();
-        // MinIO refuses a policy that names a key of AWS's KMS.
-        let for_kms = policy["Statement"].as_array_mut().unwrap().pop().unwrap();
-        assert_eq!(for_kms["Sid"], "OnlyForSseKms");
-        fs::write(&file, policy.to_string()).unwrap();
-        mc(&["user", "add", "test", &name, &secret]);
-        mc(&["policy", "create", "test", &name, file.to_str().unwrap()]);
-        mc(&["policy", "attach", "test", &name, "--user", &name]);
-
+        let fill_in =
+            |example: String| example.replace("BUCKET/", prefix).replace("BUCKET", "tuslock");
+        let name = user_with_policy(&site, role, fill_in);
         site.plant_lease(&id(1), "live", live).await;
         site.plant_dead_lock(&id(2)).await;
         for (job, code) in jobs.iter().zip(expected) {

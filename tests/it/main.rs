@@ -22,6 +22,7 @@ mod gauges;
 mod harm;
 mod hold;
 mod identity;
+mod in_memory;
 mod interruption;
 mod js_client;
 mod ls;

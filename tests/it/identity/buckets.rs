@@ -74,7 +74,7 @@ async fn opening_a_large_bucket_takes_no_more_requests_than_a_small_one(backend:
 async fn a_tusd_peer_on_minio_is_recognised_behind_many_other_keys() {
     let site = Site::in_own_bucket(Backend::Minio).await;
     fill(&site, 1100, |n| format!("assets/{n}.png")).await;
-    let peer = Launch::default().tusd_on_s3(&site, "uploads/").await;
+    let peer = Launch::default().tusd_on_s3(&site, site.url(), "uploads/").await;
     let (upload, bucket) = (peer.create().await, bucket(&site, ""));
 
     run(&bucket, &format!("hold {upload} -- echo ran")).await.fails(4, "tusd");

@@ -89,7 +89,7 @@ async fn the_folder_of_a_node_peer_is_never_taken_for_tusds() {
     let peer = Launch::default().node(&site).await;
     let id = Patch::begin(&peer, &site).await.id;
     for command in [format!("hold {id} --same-host -- echo ran"), format!("show {id}")] {
-        site.run(&command).await.fails(2, "Node's @tus/server");
+        site.run(&command).await.fails(2, "Node's @tus/server").on_stderr("as node:");
     }
 }
 

@@ -19,7 +19,7 @@ use crate::support::client::{Moving, Patch};
 use crate::support::peer::{Launch, Peer, file};
 use crate::support::{Backend, Planted, Ran, Site, eventually, id};
 
-const SCHEMES: [&str; 4] = ["", "tusd:", "tuspy:", "tusdotnet:"];
+const SCHEMES: [&str; 5] = ["", "tusd:", "tuspy:", "tusdotnet:", "node:"];
 
 /// A store with one upload that its server is using, and one that nobody is using.
 struct Scene {
@@ -33,6 +33,8 @@ struct Scene {
     right: Vec<String>,
     /// All other addresses.
     wrong: Vec<String>,
+    /// Whether `sweep` and `hold` must work under the right addresses.
+    has_stored_locks: bool,
 }
 
 /// What keeps the busy upload in use.
@@ -58,7 +60,7 @@ impl Scene {
         let right: Vec<_> = schemes.iter().map(|it| format!("{it}{}", store.display())).collect();
         let all = [&store, store.parent().unwrap(), &unmounted].map(under_each_scheme);
         let wrong = all.into_iter().flatten().filter(|it| !right.contains(it)).collect();
-        Self { name, site, peer, busy, request, right, wrong }
+        Self { name, site, peer, busy, request, right, wrong, has_stored_locks: true }
     }
 
     async fn of_peer(name: &'static str, site: Site, peer: Peer, place: (&str, &[&str])) -> Self {
@@ -87,10 +89,13 @@ impl Scene {
     }
 
     /// With the flag `memory`, Node's folder has only data files.
-    async fn node(name: &'static str, flags: &str) -> Self {
+    async fn node(name: &'static str, flags: &str, schemes: &[&str]) -> Self {
         let site = Site::new(Backend::Tusd).await;
         let peer = Launch { flags, ..Launch::default() }.node(&site).await;
-        Self::of_peer(name, site, peer, ("locks", &[])).await
+        Self {
+            has_stored_locks: false,
+            ..Self::of_peer(name, site, peer, ("locks", schemes)).await
+        }
     }
 
     /// By default tusdotnet locks in memory, and .NET takes an `flock` on the data that it writes.
@@ -122,12 +127,21 @@ impl Scene {
         let address = |prefix| format!("{bucket}{prefix} --endpoint {}", site.url());
         let right = vec![address("/app/locks")];
         let wrong = ["", "/app", "/locks", "/app/metadata", "/ap/locks"].map(address).into();
-        Self { name: "Java in a bucket", peer: None, site, busy, request, right, wrong }
+        Self {
+            name: "Java in a bucket",
+            peer: None,
+            site,
+            busy,
+            request,
+            right,
+            wrong,
+            has_stored_locks: true,
+        }
     }
 
     async fn tusd_in_a_bucket() -> Self {
         let site = Site::in_own_bucket(Backend::Minio).await;
-        let peer = Launch::default().tusd_on_s3(&site, "uploads/").await;
+        let peer = Launch::default().tusd_on_s3(&site, site.url(), "uploads/").await;
         let busy = peer.create().await;
         let mut connection = peer.begin_patch(&busy).await;
         connection.write_all(&file()[..1000]).await.unwrap();
@@ -135,7 +149,16 @@ impl Scene {
         let address = |prefix| format!("s3://{}{prefix} --endpoint {}", site.bucket(), site.url());
         let wrong = ["", "/uploads", "/locks", "/uploads/locks"].map(address).into();
         let (peer, request) = (Some(peer), Request::Silent(connection));
-        Self { name: "tusd in a bucket", site, peer, busy, request, right: Vec::new(), wrong }
+        Self {
+            name: "tusd in a bucket",
+            site,
+            peer,
+            busy,
+            request,
+            right: Vec::new(),
+            wrong,
+            has_stored_locks: false,
+        }
     }
 
     /// Tries every address. Returns the false answers.
@@ -181,9 +204,11 @@ impl Trial<'_> {
     /// Records a fault if `ran` has succeeded with an answer that is not true. A failure is a fault
     /// if it has no hint, or if the address is right.
     fn judge(&mut self, command: &str, ran: &Ran, is_true: impl FnOnce() -> bool) {
+        let needs_stored_locks = ["sweep", "hold"].contains(&command);
+        let may_refuse = !self.is_right() || needs_stored_locks && !self.scene.has_stored_locks;
         let is_sound = match ran.code {
             Some(0) => is_true(),
-            Some(2..=4) => !self.is_right() && ran.stderr.contains("hint: "),
+            Some(2..=4) => may_refuse && ran.stderr.contains("hint: "),
             _ => false,
         };
         if !is_sound {
@@ -304,8 +329,8 @@ async fn no_answer_is_false_with_java_peer_tusd_peer_tuspy_peer_node_peer_minio_
         Scene::tusd().await,
         Scene::tuspy().await,
         Scene::tusdotnet().await,
-        Scene::node("Node", "").await,
-        Scene::node("Node without info files", "memory").await,
+        Scene::node("Node", "", &["", "node:"]).await,
+        Scene::node("Node without info files", "memory", &[]).await,
         Scene::rustus().await,
         Scene::java_in_a_bucket(Backend::Minio).await,
         Scene::java_in_a_bucket(Backend::Azurite).await,

@@ -77,21 +77,26 @@ impl Launch<'_> {
 
     /// Starts Node's server, with its uploads where those of tusd would be.
     pub async fn node(&self, site: &Site) -> Peer {
+        self.node_on(site, site.servers_path("locks").to_str().unwrap()).await
+    }
+
+    /// `place` is a folder, or the URL of a bucket.
+    pub async fn node_on(&self, site: &Site, place: &str) -> Peer {
         let address = free_address().await;
         let mut command = self.command("node");
         command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/peers/js/server.js"));
-        command.arg(address.port().to_string()).arg(site.servers_path("locks"));
-        command
-            .args(shlex::split(self.flags).unwrap())
-            .env("NODE_PATH", setting("TUSLOCK_TEST_JS"));
+        command.args([&address.port().to_string(), place]).args(shlex::split(self.flags).unwrap());
+        command.env("NODE_PATH", setting("TUSLOCK_TEST_JS")).env("TMPDIR", site.scratch(""));
         self.spawn(site, command, address).await
     }
 
-    /// Starts tusd with its uploads below `prefix` in the site's bucket.
-    pub async fn tusd_on_s3(&self, site: &Site, prefix: &str) -> Peer {
+    /// Starts tusd with its uploads below `prefix` in the site's bucket, which it reaches at
+    /// `endpoint`.
+    pub async fn tusd_on_s3(&self, site: &Site, endpoint: &str, prefix: &str) -> Peer {
         let mut command = self.command(&setting("TUSLOCK_TEST_TUSD"));
-        command.args(["-s3-bucket", site.bucket(), "-s3-endpoint", site.url()]);
-        command.args(["-s3-object-prefix", prefix]);
+        command.args(["-s3-bucket", site.bucket(), "-s3-endpoint", endpoint]);
+        command.args(["-s3-object-prefix", prefix, "-s3-part-size", "5242880"]);
+        command.env("TMPDIR", site.scratch(""));
         self.tusd_by(site, command).await
     }
 
@@ -295,9 +300,21 @@ impl Peer {
 
     /// Sends the file from `offset` on, and returns the status.
     pub async fn patch(&self, id: &UploadId, offset: usize) -> u16 {
+        self.send(id, offset, &file()[offset..]).await.unwrap()
+    }
+
+    /// Sends `bytes` at `offset`. Returns the status, unless the server hangs up.
+    pub async fn send(&self, id: &UploadId, offset: usize, bytes: &'static [u8]) -> Option<u16> {
         let request = self.request(Method::PATCH, id.as_str()).header("Upload-Offset", offset);
         let request = request.header("Content-Type", "application/offset+octet-stream");
-        request.body(&file()[offset..]).send().await.unwrap().status().as_u16()
+        Some(request.body(bytes).send().await.ok()?.status().as_u16())
+    }
+
+    /// Returns the offset that a HEAD request gets, or else its status.
+    pub async fn head(&self, id: &UploadId) -> Result<usize, u16> {
+        let reply = self.request(Method::HEAD, id.as_str()).send().await.unwrap();
+        let offset = reply.headers().get("upload-offset").ok_or(reply.status().as_u16())?;
+        Ok(offset.to_str().unwrap().parse().unwrap())
     }
 
     /// Sends the first bytes of the file, in a request that the server may refuse.
@@ -344,8 +361,7 @@ impl Peer {
     }
 
     pub async fn offset(&self, id: &UploadId) -> usize {
-        let head = self.request(Method::HEAD, id.as_str()).send().await.unwrap();
-        header(&head, "upload-offset").parse().unwrap()
+        self.head(id).await.unwrap()
     }
 
     pub async fn assert_whole(&self, id: &UploadId) {

@@ -10,6 +10,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{JoinHandle, JoinSet};
 use url::{Position, Url};
 
+const YEAR: std::time::Duration = std::time::Duration::from_hours(365 * 24);
+
 #[derive(Clone, Debug)]
 pub struct Request {
     pub method: String,
@@ -50,6 +52,8 @@ pub enum Fault {
     /// Forwards once this has happened.
     After(BoxFuture<'static, ()>),
     Rewrite(fn(String) -> String),
+    /// Forwards, and makes every object and part in the reply a year older.
+    AYearAgo,
     /// Waits for this to choose the fault.
     Chosen(BoxFuture<'static, Fault>),
 }
@@ -163,6 +167,14 @@ async fn serve(
                 event.await;
                 forward.await?
             }
+            Fault::AYearAgo => {
+                let (status, mut headers, body) = forward.await?;
+                if let Some(modified) = headers.get_mut("last-modified") {
+                    let time = httpdate::parse_http_date(modified.to_str().unwrap()).unwrap();
+                    *modified = httpdate::fmt_http_date(time - YEAR).parse().unwrap();
+                }
+                (status, headers, a_year_ago(body))
+            }
             Fault::Rewrite(rewrite) => {
                 let (status, headers, body) = forward.await?;
                 (status, headers, rewrite(String::from_utf8(body).unwrap()).into())
@@ -182,6 +194,19 @@ async fn serve(
     Ok(())
 }
 
+/// Dates each `LastModified` element of an XML reply back.
+fn a_year_ago(body: Vec<u8>) -> Vec<u8> {
+    const TAG: &str = "<LastModified>";
+    let Ok(text) = str::from_utf8(&body) else { return body };
+    let mut pieces = text.split(TAG);
+    let mut aged = pieces.next().unwrap().to_owned();
+    for (time, rest) in pieces.map(|piece| piece.split_once('<').unwrap()) {
+        let time = humantime::format_rfc3339_millis(humantime::parse_rfc3339(time).unwrap() - YEAR);
+        aged += &format!("{TAG}{time}<{rest}");
+    }
+    aged.into()
+}
+
 async fn read_request(socket: &mut BufReader<TcpStream>) -> io::Result<Option<Request>> {
     let mut lines = socket.lines();
     let Some(first) = lines.next_line().await? else { return Ok(None) };
@@ -193,6 +218,9 @@ async fn read_request(socket: &mut BufReader<TcpStream>) -> io::Result<Option<Re
     }
     let length =
         headers.get("content-length").map_or(0, |length| length.to_str().unwrap().parse().unwrap());
+    if headers.contains_key("expect") {
+        socket.write_all(b"HTTP/1.1 100 Continue\r\n\r\n").await?;
+    }
     let mut body = vec![0; length];
     socket.read_exact(&mut body).await?;
     let mut words = first.split(' ').map(String::from);

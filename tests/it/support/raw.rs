@@ -1,6 +1,6 @@
 //! A store's bytes, read and written without the code under test.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -95,6 +95,24 @@ impl Raw {
         }
     }
 
+    /// On S3, writes an object with its `x-amz-meta-*` values.
+    pub async fn put_with(&self, name: &str, content: String, metadata: HashMap<String, String>) {
+        let Self::S3(client, Place { bucket, prefix }) = self else { panic!("this is for S3") };
+        let put = client.put_object().bucket(bucket).key(format!("{prefix}{name}"));
+        put.set_metadata(Some(metadata)).body(content.into_bytes().into()).send().await.unwrap();
+    }
+
+    /// On S3, begins a multipart upload with one part, and returns its id.
+    pub async fn begin_multipart(&self, name: &str, part: &'static [u8]) -> String {
+        let Self::S3(client, Place { bucket, prefix }) = self else { panic!("this is for S3") };
+        let key = format!("{prefix}{name}");
+        let created = client.create_multipart_upload().bucket(bucket).key(&key).send().await;
+        let id = created.unwrap().upload_id.unwrap();
+        let put = client.upload_part().bucket(bucket).key(key).upload_id(&id).part_number(1);
+        put.body(part.to_vec().into()).send().await.unwrap();
+        id
+    }
+
     /// On S3, as a server makes a lease: only if there is none. Says whether it did.
     pub async fn put_if_absent(&self, name: &str, content: impl Into<Vec<u8>>) -> bool {
         let Self::S3(client, Place { bucket, prefix }) = self else { panic!("this is for S3") };
@@ -113,6 +131,35 @@ impl Raw {
             Ok(object) => Some(object.body.collect().await.unwrap().to_vec()),
             Err(error) if error.code() == Some("NoSuchKey") => None,
             Err(error) => panic!("{error:?}"),
+        }
+    }
+
+    /// On S3, lists the multipart uploads: each key, its upload id, and the size of its parts.
+    pub async fn multiparts(&self) -> Vec<(String, String, i64)> {
+        let Self::S3(client, Place { bucket, .. }) = self else { panic!("this is for S3") };
+        let mut found = Vec::new();
+        for upload in client.list_multipart_uploads().bucket(bucket).send().await.unwrap().uploads()
+        {
+            let (key, id) = (upload.key().unwrap(), upload.upload_id().unwrap());
+            let parts = client.list_parts().bucket(bucket).key(key).upload_id(id).send().await;
+            let bytes = parts.map(|it| it.parts().iter().filter_map(|part| part.size).sum());
+            found.extend(bytes.map(|bytes| (key.into(), id.into(), bytes)));
+        }
+        found
+    }
+
+    /// On S3, aborts every multipart upload, as a lifecycle rule would.
+    pub async fn abort_multiparts(&self) {
+        let Self::S3(client, Place { bucket, .. }) = self else { panic!("this is for S3") };
+        for (key, id, _) in self.multiparts().await {
+            client
+                .abort_multipart_upload()
+                .bucket(bucket)
+                .key(key)
+                .upload_id(id)
+                .send()
+                .await
+                .unwrap();
         }
     }
 

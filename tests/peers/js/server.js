@@ -1,10 +1,51 @@
-// Node's tus server as it comes. Arguments: PORT FOLDER [memory].
-// With `memory`, it keeps each upload's info in memory, so that the folder has only data files.
+// Node's tus server as it comes. Arguments: PORT PLACE [OPTION].
+// PLACE is a folder, or the URL of a bucket. The options are:
+//   memory    Keep each upload's info in memory, so that the folder has only data files.
+//   nested    Give each upload an id with slashes.
+//   uncached  Read each upload's info from the bucket for every request.
 
+const { randomUUID } = require("node:crypto");
 const { FileStore, MemoryConfigstore } = require("@tus/file-store");
+const { S3Store } = require("@tus/s3-store");
 const { Server } = require("@tus/server");
 
-const [port, directory, option] = process.argv.slice(2);
-const configstore = option === "memory" ? new MemoryConfigstore() : undefined;
-const datastore = new FileStore({ directory, configstore });
-new Server({ path: "/files", datastore }).listen({ host: "127.0.0.1", port });
+const [port, place, option] = process.argv.slice(2);
+
+function bucketStore(url) {
+  const nothing = async () => undefined;
+  return new S3Store({
+    partSize: 5 * 1024 * 1024,
+    cache:
+      option === "uncached"
+        ? { get: nothing, set: nothing, delete: nothing }
+        : undefined,
+    s3ClientConfig: {
+      bucket: url.pathname.slice(1),
+      endpoint: url.origin,
+      forcePathStyle: true,
+      requestChecksumCalculation: "WHEN_REQUIRED",
+      credentials: {
+        accessKeyId: process.env.AWS_ACCESS_KEY_ID,
+        secretAccessKey: process.env.AWS_SECRET_ACCESS_KEY,
+      },
+    },
+  });
+}
+
+function folderStore(directory) {
+  const configstore = option === "memory" ? new MemoryConfigstore() : undefined;
+  return new FileStore({ directory, configstore });
+}
+
+const nested = {
+  namingFunction: () => `team/7/${randomUUID()}`,
+  getFileIdFromRequest: (request) => request.url.split("/files/")[1],
+};
+const datastore = place.startsWith("http:")
+  ? bucketStore(new URL(place))
+  : folderStore(place);
+new Server({
+  path: "/files",
+  datastore,
+  ...(option === "nested" ? nested : {}),
+}).listen({ host: "127.0.0.1", port });
