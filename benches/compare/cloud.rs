@@ -109,3 +109,39 @@ pub async fn azure() {
         others == 0,
     );
 }
+
+/// Lists tusd's uploads in a bucket, of which a tenth are unfinished.
+pub async fn uploads_on_s3(server: &str) {
+    let (endpoint, server) = (setting(&format!("TUSLOCK_TEST_{server}")), server.to_lowercase());
+    let prefix = new_prefix();
+    let raw = Raw::s3(&endpoint, prefix.clone());
+    let plant = async |(n, id): (usize, String)| {
+        let is_finished = n % 10 != 0;
+        let multipart =
+            if is_finished { "ended".into() } else { raw.begin_multipart(&id, b"half").await };
+        let info = serde_json::json!({
+            "ID": format!("{id}+{multipart}"), "Size": 9, "MetaData": {"filename": "report.pdf"},
+            "Storage": {"Type": "s3store", "Bucket": BUCKET, "Key": format!("{prefix}{id}")},
+        });
+        raw.put(&format!("{id}.info"), info.to_string() + "\n").await;
+        if is_finished {
+            raw.put(&id, "nine byte").await;
+        }
+    };
+    stream::iter(ids(LISTED).enumerate()).for_each_concurrent(16, plant).await;
+
+    let store = format!("s3://{BUCKET}/{prefix}");
+    let mut peak_mb = 0.0_f64;
+    let pairs = [(); ROUNDS].map(|()| {
+        let list = tuslock(&format!("uploads --json -s {store} --endpoint {endpoint}"));
+        let cat = shell(&format!("s5cmd --endpoint-url {endpoint} cat '{store}*.info'"));
+        let (ours, theirs) = (run(list, "file_name"), run(cat, "filename"));
+        assert_eq!((ours.count, theirs.count), (LISTED, LISTED));
+        assert!(ours.last_line.contains(&format!(r#""unfinished":{{"count":{}"#, LISTED / 10)));
+        peak_mb = peak_mb.max(ours.peak_mb);
+        (ours.time, theirs.time)
+    });
+    let job = format!("uploads --json, 10,000 of tusd's on {server}");
+    compare(&job, "s5cmd cat", &pairs, 0.5);
+    report(&job, &format!("peak {peak_mb:.0} MB"), "50 MB", peak_mb <= 50.0);
+}

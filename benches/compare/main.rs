@@ -53,6 +53,9 @@ async fn main() {
     for server in ["SEAWEEDFS", "MINIO"].into_iter().filter(|server| wants("s3") && has(server)) {
         cloud::s3(server).await;
     }
+    if wants("uploads") && has("MINIO") {
+        cloud::uploads_on_s3("MINIO").await;
+    }
     if wants("gap") && has("MINIO") {
         put_gap::on_minio().await;
     }

@@ -15,7 +15,7 @@ pub struct Run {
     pub peak_mb: f64,
     /// How often the counted text was on stdout.
     pub count: usize,
-    last_line: String,
+    pub last_line: String,
 }
 
 impl Run {
