@@ -860,7 +860,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__prune)
-            opts="-n -y -s -q -v -h --all --idle-for --ignore-expiry --dry-run --yes --max-delete --rate --deadline --reason --mechanism --trust-sizes --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --other-hosts --allow-empty --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
+            opts="-n -y -s -q -v -h --all --idle-for --ignore-expiry --dry-run --yes --max-delete --rate --deadline --reason --mechanism --trust-sizes --uncached --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --other-hosts --allow-empty --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1048,7 +1048,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__serve)
-            opts="-s -q -v -h --listen --interval --sweep-every --max-delete --lock-age --stop-age --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --other-hosts --allow-empty --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
+            opts="-s -q -v -h --listen --interval --uploads-every --sweep-every --max-delete --lock-age --stop-age --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --other-hosts --allow-empty --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1059,6 +1059,10 @@ _tuslock() {
                     return 0
                     ;;
                 --interval)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --uploads-every)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;

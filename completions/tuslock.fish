@@ -30,7 +30,7 @@ never\t''"
 complete -c tuslock -n "__fish_tuslock_needs_command" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_needs_command" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
+complete -c tuslock -n "__fish_tuslock_needs_command" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
 complete -c tuslock -n "__fish_tuslock_needs_command" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_needs_command" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -42,14 +42,14 @@ put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_needs_command" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/ beside the locks, or at the top]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: the upload folder]' -r
-complete -c tuslock -n "__fish_tuslock_needs_command" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_needs_command" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, node:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l json -d 'Print one JSON object per line'
 complete -c tuslock -n "__fish_tuslock_needs_command" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_needs_command" -s v -l verbose -d 'Log each request on stderr'
 complete -c tuslock -n "__fish_tuslock_needs_command" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
 complete -c tuslock -n "__fish_tuslock_needs_command" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
 complete -c tuslock -n "__fish_tuslock_needs_command" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
-complete -c tuslock -n "__fish_tuslock_needs_command" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
+complete -c tuslock -n "__fish_tuslock_needs_command" -l allow-empty -d 'Confirm that this is the store, although no server has left a sign there'
 complete -c tuslock -n "__fish_tuslock_needs_command" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_needs_command" -s V -l version -d 'Print version'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "ls" -d 'List every lock and stop signal, with its state, owner and age'
@@ -90,14 +90,14 @@ kind\t'Locks first'
 owner\t'By holder'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l lock-age -d 'A lock that nobody holds becomes stale when its last write is this old [default: 120s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l stop-age -d 'A stop signal is stale at this age [default: 30s]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, node:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -120,7 +120,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -s v -l verbose -d '
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
-complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l allow-empty -d 'Confirm that this is the store, although no server has left a sign there'
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l state -d 'List only these states' -r -f -a "held\t'Locked: a server could not take this lock now'
 free\t'A lock that nobody holds, written recently'
@@ -143,14 +143,14 @@ kind\t'Locks first'
 owner\t'By holder'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l lock-age -d 'A lock that nobody holds becomes stale when its last write is this old [default: 120s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l stop-age -d 'A stop signal is stale at this age [default: 30s]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, node:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -173,7 +173,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s v -l verbose -d
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
-complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l allow-empty -d 'Confirm that this is the store, although no server has left a sign there'
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l state -d 'List only these states' -r -f -a "stalled\t'Locked, and no bytes have arrived for 10s'
 unknown\t'Could not be read, or its lock cannot be judged from here'
@@ -192,14 +192,14 @@ idle\t'Longest idle first'
 size\t'Largest first'
 name\t'By file name'
 id\t'By upload id'"
-complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, node:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -221,19 +221,19 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -s v -l verbose
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
-complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l allow-empty -d 'Confirm that this is the store, although no server has left a sign there'
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l observe -d 'Watch this long to see if the lock is renewed and the data grows; 12s is enough to see one renewal' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l lock-age -d 'A lock that nobody holds becomes stale when its last write is this old [default: 120s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l stop-age -d 'A stop signal is stale at this age [default: 30s]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, node:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -251,20 +251,20 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s v -l verbose -d
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
-complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l allow-empty -d 'Confirm that this is the store, although no server has left a sign there'
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l stalled-for -d 'Instead of giving ids, release every unfinished upload that has been locked and idle this long (disk only)' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l wait -d 'How long to wait for the holder to release the lock [default: 60s, or 5s before a disconnect]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l holder -d 'Act only if H holds the lock; write H as ls shows the holder' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l reason -d 'The reason to record in the audit log' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, node:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -287,7 +287,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s v -l verbose
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
-complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l allow-empty -d 'Confirm that this is the store, although no server has left a sign there'
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l lock-age -d 'A lock that nobody holds becomes stale when its last write is this old [default: 120s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l stop-age -d 'A stop signal is stale at this age [default: 30s]' -r
@@ -295,14 +295,14 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l max-delete -d 
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l rate -d 'Remove at most N items per second' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l deadline -d 'Stop after this long, even if a store hangs' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l reason -d 'The reason to record in the audit log' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, node:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -323,7 +323,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s v -l verbose -
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
-complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l allow-empty -d 'Confirm that this is the store, although no server has left a sign there'
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l idle-for -d 'Delete only uploads that have not been written to for this long; at least 1h' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l max-delete -d 'Remove at most N items in total; if there are more, stop with exit code 4' -r
@@ -332,14 +332,14 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l deadline -d 'S
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l reason -d 'The reason to record in the audit log' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l mechanism -d 'On disk, take only this kind of lock [default: both]' -r -f -a "lease\t'Lease folders, used since 2.0.0'
 fcntl\t'Kernel locks, used by every 1.0.0-x'"
-complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, node:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -356,13 +356,14 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l ignore-expiry 
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s n -l dry-run -d 'Show what would be deleted, and write nothing'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s y -l yes -d 'Do not ask for confirmation'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l trust-sizes -d 'Confirm that nothing makes finished files smaller; tusd and tusdotnet need this with --yes'
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l uncached -d 'For Node on S3: confirm that no server has these uploads in its cache, so that their multipart uploads can be aborted'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l json -d 'Print one JSON object per line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s v -l verbose -d 'Log each request on stderr'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
-complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l allow-empty -d 'Confirm that this is the store, although no server has left a sign there'
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l mode -d 'What other operators may do during the hold; servers are always refused [default: write]' -r -f -a "read\t'Share with readers and with one hold in option mode'
 option\t'Share with readers, and reserve the next write'
@@ -374,14 +375,14 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l resume -d 'Use 
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l lease -d 'How long the locks would stay if tuslock crashed; Azure allows 15s to 60s' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l mechanism -d 'On disk, take only this kind of lock [default: both]' -r -f -a "lease\t'Lease folders, used since 2.0.0'
 fcntl\t'Kernel locks, used by every 1.0.0-x'"
-complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, node:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -403,17 +404,17 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s v -l verbose -d
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
-complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l allow-empty -d 'Confirm that this is the store, although no server has left a sign there'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l reason -d 'The reason to record in the audit log' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, node:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -431,17 +432,17 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s v -l verbose 
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
-complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l allow-empty -d 'Confirm that this is the store, although no server has left a sign there'
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l interval -d 'The time between polls; a lock that is held for less time can be missed' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, node:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -459,22 +460,23 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s v -l verbose -
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
-complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l allow-empty -d 'Confirm that this is the store, although no server has left a sign there'
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l listen -d 'The address to listen on; :PORT listens on every network interface' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l interval -d 'The time between scans' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l uploads-every -d 'The time between two counts of the uploads; each count reads every upload' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l sweep-every -d 'Also sweep at this interval [default: never]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l max-delete -d 'Remove at most N stale entries in each sweep of a store' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l lock-age -d 'A lock that nobody holds becomes stale when its last write is this old [default: 120s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l stop-age -d 'A stop signal is stale at this age [default: 30s]' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, node:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -492,7 +494,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -s v -l verbose -
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
-complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l allow-empty -d 'Confirm that this is the store, although no server has left a sign there'
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l scenario -d 'The scenario to simulate' -r -f -a "resume\t'A PATCH stalls, and a HEAD on another replica asks the holder to release the lock'
 stampede\t'Many replicas compete for a few uploads'
@@ -517,14 +519,14 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l latency -d 
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l faults -d 'The percentage of requests that fail, lose their reply or are sent twice' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l mechanism -d 'On disk, the kind of lock [default: lease]' -r -f -a "lease\t'Lease folders, used since 2.0.0'
 fcntl\t'Kernel locks, used by every 1.0.0-x'"
-complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, node:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -544,16 +546,16 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -s v -l verbos
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
-complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l allow-empty -d 'Confirm that this is the store, although no server has left a sign there'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, node:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -572,16 +574,16 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s v -l verbose 
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
-complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l allow-empty -d 'Confirm that this is the store, although no server has left a sign there'
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, node:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -599,16 +601,16 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -s v -l verbose 
 complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
 complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
-complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
+complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l allow-empty -d 'Confirm that this is the store, although no server has left a sign there'
 complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, node:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -626,16 +628,16 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s v -l verbose -d
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
-complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l allow-empty -d 'Confirm that this is the store, although no server has left a sign there'
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, node:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
-complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l metrics-file -d 'For ls, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l audit-log -d 'Append a JSON line to this file before and after each change' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l server-user -d 'The servers\' user on disk: a name, uid or uid:gid [default: the owner of uploads/]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l endpoint -d 'The URL of an S3 or Azure service' -r
@@ -653,7 +655,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s v -l ver
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l show-secrets -d 'Show metadata and URL values that look like credentials; the audit log never shows them'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l same-host -d 'Every server runs on this host, in this pid namespace; needed only where tuslock cannot see that'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
-complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l allow-empty -d 'Accept a folder or prefix in which no server has stored anything yet'
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l allow-empty -d 'Confirm that this is the store, although no server has left a sign there'
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor stores demo completions help" -f -a "ls" -d 'List every lock and stop signal, with its state, owner and age'
 complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor stores demo completions help" -f -a "uploads" -d 'List and search uploads, locked or not, with their progress and size'
