@@ -112,7 +112,7 @@ impl MultipartStore {
             is_open: None,
         };
         let Ok(record) = &info.record else { return Ok(evidence) };
-        let bytes = self.read_bytes(&info.stem, record).await?;
+        let bytes = self.read_bytes(info, record).await?;
         evidence.upload = self.upload_from(info, record, &bytes);
         evidence.objection = match &bytes {
             _ if info.is_set_aside && bytes.is_being_deleted() => {

@@ -154,14 +154,16 @@ impl MultipartStore {
     /// Finds the upload's bytes. A server deletes the tail before it stores the next part, and ends
     /// the multipart upload when it makes the object. In the order of these reads, we therefore
     /// count no byte twice, and miss no object.
-    pub(super) async fn read_bytes(&self, stem: &str, record: &Record) -> Result<Bytes> {
+    pub(super) async fn read_bytes(&self, info: &Info, record: &Record) -> Result<Bytes> {
         let Some(parts) = self.bucket.parts(&record.multipart()).await? else {
             return Ok(self.bucket.stat(&record.key).await?.map_or(Bytes::Nowhere, Bytes::Joined));
         };
-        let tail = self.bucket.stat(&[stem, TAIL].concat()).await?;
-        // tusd writes a concatenation of small parts directly, and may leave its multipart upload.
-        if !record.info.joined_from.is_empty()
-            && let Some(object) = self.bucket.stat(&record.key).await?
+        let tail = self.bucket.stat(&[&info.stem, TAIL].concat()).await?;
+        // An upload with no parts may be finished too. SeaweedFS gives an empty list for one that
+        // has ended, and tusd writes a concatenation of small uploads directly.
+        if parts.is_empty()
+            && let Some(object) =
+                self.bucket.stat(&record.key).await?.filter(|it| info.has_made(it))
         {
             return Ok(Bytes::Joined(object));
         }
@@ -182,7 +184,7 @@ impl MultipartStore {
         };
         let bytes = match object.filter(|object| info.has_made(object)) {
             Some(object) => Bytes::Joined(object),
-            None => self.read_bytes(&info.stem, record).await?,
+            None => self.read_bytes(info, record).await?,
         };
         let upload = self.upload_from(info, record, &bytes);
         if !info.is_set_aside {
