@@ -70,6 +70,12 @@ pub trait Pruning: Send + Sync {
     /// if there is no such upload.
     async fn read_for_prune(&self, id: &UploadId) -> Result<Option<PruneEvidence>>;
 
+    /// Fails if no upload can be deleted safely. This may write a temporary entry, and is called
+    /// only if the store's profile has a [`prune_wait`](super::Profile::prune_wait).
+    async fn check_can_delete(&self) -> Result<()> {
+        Ok(())
+    }
+
     /// Hides the upload from the servers, in a way that can be undone. Returns `Break` if the upload
     /// has changed or is gone. This is called only if the store's profile has a
     /// [`prune_wait`](super::Profile::prune_wait).

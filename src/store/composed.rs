@@ -373,6 +373,11 @@ impl Store {
         }
     }
 
+    /// Fails if no upload can be deleted safely. See [`Pruning::check_can_delete`].
+    pub(crate) async fn check_can_delete(&self) -> Result<()> {
+        self.gate.pass(self.pruning()?.check_can_delete()).await
+    }
+
     /// Hides an upload from the servers before its deletion. See [`Pruning::set_aside`].
     pub(crate) async fn set_aside(&self, permit: &PrunePermit) -> Result<ControlFlow<Removal>> {
         self.gate.pass(self.pruning()?.set_aside(permit)).await

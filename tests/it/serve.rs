@@ -160,6 +160,8 @@ async fn a_scrape_starts_no_scan(backend: Backend) {
     let proxy = site.proxy(|_| Fault::None).await;
     let sidecar = Sidecar::start(site.tuslock_at(proxy.url(), "serve --interval 1h")).await;
     sidecar.wait_for_a_scan(true).await;
+    let has_counted = async || sidecar.get("/metrics").await.contains(r#"command="uploads""#);
+    eventually("the count of the uploads", has_counted).await;
     let requests = proxy.requests().len();
     for path in ["/metrics", "/healthz"].repeat(10) {
         assert!(sidecar.get(path).await.starts_with("HTTP/1.1 200"));

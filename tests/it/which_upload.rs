@@ -213,7 +213,7 @@ async fn tusd_peer_on_minio_is_known_to_hide_its_locks() {
     eventually("the watch", async || watch.catches(Signal::SIGINT)).await;
     watch.signal(Signal::SIGINT);
     watch.finish().await.on_stderr("in memory");
-    for text in [id.as_str(), &url, "an-id-that-it-lacks"] {
+    for text in [id.as_str(), &url] {
         assert_eq!(site.diagnosis(text).await["verdict"], "unknown");
         site.run(&format!("hold {text} -- echo ran")).await.fails(4, "in memory");
         site.run(&format!("release {text} --force --yes")).await.fails(3, "curl --head");

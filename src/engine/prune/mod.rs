@@ -139,7 +139,7 @@ impl Prune {
         ))
     }
 
-    /// Reports what [`Prune::run`] would do, and calls `on` for each upload. Writes nothing.
+    /// Reports what [`Prune::run`] would do, and calls `on` for each upload. Changes no upload.
     pub async fn plan(
         &self,
         store: &Arc<Store>,
@@ -155,8 +155,9 @@ impl Prune {
         let locking = Locking::new(store);
         let predict = async |_: &UploadStatus, decision| match decision {
             Decision::Delete(permit) => match locking.check(&permit).await {
-                Ok(()) => PruneOutcome::Deletion(RemovalOutcome::WouldRemove).into(),
-                Err(error) => Halt::Failed(error).into(),
+                // A dry run must also work for a role that may not write.
+                Err(error) if error.kind() != ErrorKind::Denied => Halt::Failed(error).into(),
+                _ => PruneOutcome::Deletion(RemovalOutcome::WouldRemove).into(),
             },
             Decision::PutBack(reason) => PruneOutcome::PutBack(reason).into(),
             Decision::Nothing(pruned) => pruned.into(),

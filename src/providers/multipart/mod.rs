@@ -11,6 +11,7 @@
 //! longer exists, the server reports that the upload is complete, and does not look for `K`.
 
 mod checks;
+mod freeing;
 mod listing;
 mod locks;
 mod prune;
@@ -20,7 +21,9 @@ mod stored;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use tokio::sync::OnceCell;
 
+use self::freeing::WayToFree;
 use self::repair::AwsCommand;
 use super::s3::AwsBucket;
 use super::s3::client::UserMetadata;
@@ -78,6 +81,8 @@ struct Shared {
     clock: StoreClock,
     /// Whether a server may still remember an upload whose info object is gone.
     is_cached: bool,
+    /// What a test of the store has shown to be safe beside such a server.
+    tested_way: OnceCell<WayToFree>,
     aws: AwsCommand,
 }
 
@@ -118,7 +123,7 @@ impl BucketProvider for &'static Dialect {
         profile.identity = self.identity(sign);
         profile.has_silent_failures = true;
         profile.prune_wait = Some(prune::WAIT);
-        profile.prune_note = is_cached.then_some(prune::NOTE_ON_CACHES);
+        profile.prune_note = is_cached.then_some(freeing::NOTE_ON_CACHES);
 
         let clock = options.clock();
         let store = MultipartStore(Arc::new(Shared {
@@ -129,6 +134,7 @@ impl BucketProvider for &'static Dialect {
             profile,
             clock,
             is_cached,
+            tested_way: OnceCell::new(),
         }));
         Ok(Store::new(store.clone())
             .with_uploads(store.clone())

@@ -14,34 +14,24 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::{StreamExt, TryStreamExt, stream};
 
+use super::freeing::is_blocked;
 use super::stored::{Bytes, Info, WRITTEN_AT};
 use super::{INFO, MultipartStore, Record, TAIL};
 use crate::lock::name::SET_ASIDE_INFO;
 use crate::lock::{InfoDamage, PruneEvidence, PrunePermit, ReasonToKeep, Upload, UploadId};
-use crate::providers::s3::Part;
 use crate::providers::s3::client::{Bucket, Condition};
 use crate::store::{Pruning, Removal, Result};
 
 /// How long a request may take from reading an upload's info to listing its parts.
 pub(super) const WAIT: Duration = Duration::from_secs(15);
 
-pub(super) const NOTE_ON_CACHES: &str = "This server remembers an upload until it restarts, and would call an aborted one complete. So prune empties the multipart uploads and leaves them open. If no server has these uploads in its cache, --uncached aborts them.";
-
-/// The highest part number that S3 accepts.
-const LAST_PART: i32 = 10_000;
-/// How many parts of one upload we empty at the same time.
-const PARTS_AT_ONCE: usize = 4;
-
 impl Bytes {
     /// For an upload that is set aside, whether a prune has begun to free its parts.
     pub(super) fn is_being_deleted(&self) -> bool {
         match self {
             Self::Joined(_) => false,
-            Self::Parts(it) => {
-                it.parts.last().is_some_and(|it| it.number == LAST_PART && it.size == 0)
-            }
+            Self::Parts(stored) => is_blocked(&stored.parts),
             Self::Nowhere => true,
         }
     }
@@ -52,6 +42,10 @@ impl Pruning for MultipartStore {
     async fn read_for_prune(&self, id: &UploadId) -> Result<Option<PruneEvidence>> {
         let Some(info) = self.find_info(id).await? else { return Ok(None) };
         self.evidence(&info).await.map(Some)
+    }
+
+    async fn check_can_delete(&self) -> Result<()> {
+        self.way_to_free().await.map(drop)
     }
 
     async fn set_aside(&self, permit: &PrunePermit) -> Result<ControlFlow<Removal>> {
@@ -80,7 +74,7 @@ impl Pruning for MultipartStore {
         };
         let fresh = self.evidence(&info).await?;
         if permit.is_for(&fresh) || fresh.upload.is_half_pruned() {
-            self.free_the_parts(record).await?;
+            self.free_the_parts(&record.multipart(), record.info.length).await?;
             // A request may have finished the upload just before that.
             if self.bucket.stat(&record.key).await?.is_none() {
                 return self.delete_the_rest(&info.stem, record).await.map(|()| Removal::Removed);
@@ -154,33 +148,6 @@ impl MultipartStore {
             }
         }
         Ok(None)
-    }
-
-    /// Frees the parts, in a way that no server takes for success.
-    ///
-    /// A server that remembers the info would report an aborted upload as complete. So there the
-    /// multipart upload stays, with empty parts. Its last part has the highest possible number, so
-    /// the server can add no other. The part before it is so small that S3 refuses to join the
-    /// parts, even for a request that was already running. The client then gets errors, and 404
-    /// once the server has restarted.
-    async fn free_the_parts(&self, record: &Record) -> Result<()> {
-        let multipart = &record.multipart();
-        if !self.is_cached {
-            return self.bucket.abort(multipart).await;
-        }
-        // The offset must not equal the length.
-        let filler: &[u8] = if record.info.length == Some(1) { b"--" } else { b"-" };
-        for (number, body) in [(LAST_PART, &[][..]), (LAST_PART - 1, filler)] {
-            if !self.bucket.put_part(multipart, number, body).await? {
-                return Ok(());
-            }
-        }
-        let parts = self.bucket.parts(multipart).await?.unwrap_or_default();
-        let full = parts.into_iter().filter(|part| part.size > 0 && part.number < LAST_PART - 1);
-        let empty = |part: Part| async move {
-            self.bucket.put_part(multipart, part.number, &[]).await.map(drop)
-        };
-        stream::iter(full).map(Ok).try_for_each_concurrent(PARTS_AT_ONCE, empty).await
     }
 
     /// Deletes the small objects of an upload whose parts are freed.

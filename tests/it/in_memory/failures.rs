@@ -8,10 +8,11 @@ use crate::support::proxy::{Fault, Request};
 use crate::support::{Backend, eventually, secs, setting, shell};
 
 in_buckets!([minio, seaweedfs]:
-    an_aborted_upload_has_no_data_until_the_aws_cli_deletes_it,
     a_failed_completion_is_unassembled_until_the_aws_cli_joins_it,
     a_missing_part_is_an_offset_mismatch_until_the_aws_cli_deletes_it,
 );
+// SeaweedFS does not tell the server that an upload was aborted.
+in_buckets!([minio, garage]: an_aborted_upload_has_no_data_until_the_aws_cli_deletes_it);
 in_buckets!([minio]: a_resume_after_a_missing_part_is_corrupt, watch_and_the_gauges_show_a_silent_failure);
 
 impl Scene {

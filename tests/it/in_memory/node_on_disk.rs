@@ -18,9 +18,6 @@ async fn as_root_the_uploads_of_a_node_peer_are_found_diagnosed_freed_and_pruned
     for flags in ["", "nested"] {
         let site = site_of_node().await;
         let peer = Launch { flags, ..Launch::default() }.node(&site).await;
-        if flags == "nested" {
-            fs::create_dir_all(site.path("locks/team/7")).unwrap();
-        }
         let (done, left) = (peer.create().await, peer.create().await);
         assert_eq!(peer.patch(&done, 0).await, 204);
         assert_eq!(peer.send(&left, 0, &file()[..3000]).await, Some(204));
@@ -55,8 +52,9 @@ async fn as_root_the_uploads_of_a_node_peer_are_found_diagnosed_freed_and_pruned
 
         assert_eq!((peer.head(&done).await, peer.head(&left).await), (Ok(LENGTH), Err(404)));
         assert_eq!(site.traces_of(&left).await, [""; 0]);
-        peer.resume(&stuck.id).await;
         assert_eq!(moving.finish().await, Some(204));
+        assert_eq!(peer.patch(&stuck.id, peer.offset(&stuck.id).await).await, 204);
+        assert!(fs::read(site.data_path(&stuck.id)).unwrap() == file());
     }
 }
 

@@ -13,7 +13,8 @@ use crate::support::{Backend, eventually, secs};
 
 const SET_ASIDE: &str = ".info.tuslock-away";
 
-in_buckets!([minio, seaweedfs, garage, ceph]: an_abandoned_upload_is_freed_and_its_client_is_never_told_complete);
+in_buckets!([minio, seaweedfs]: an_abandoned_upload_is_freed_and_its_client_is_never_told_complete);
+in_buckets!([garage, ceph]: a_store_that_cannot_block_an_upload_is_pruned_only_without_a_cache);
 in_buckets!([minio]:
     a_request_that_has_read_the_info_is_not_told_complete,
     an_upload_that_is_resumed_or_finished_meanwhile_is_put_back,
@@ -26,17 +27,22 @@ impl Scene {
         self.site.raw.multiparts().await.iter().map(|(.., bytes)| bytes).sum()
     }
 
+    /// Whether a prune must leave the multipart upload open.
+    fn blocks_uploads(&self) -> bool {
+        self.server == Server::Node && self.site.backend == Backend::Minio
+    }
+
     async fn wait_until_set_aside(&self, id: &UploadId) {
         eventually("the prune", async || !self.has(id, ".info").await).await;
     }
 
-    /// Checks that nothing is left of an upload, except one byte where the server has a cache.
+    /// Checks that nothing is left of an upload, except one byte if it is blocked.
     async fn assert_pruned(&self, id: &UploadId) {
         for suffix in ["", ".info", ".part", SET_ASIDE] {
             assert!(!self.has(id, suffix).await, "{suffix}");
         }
         let left = self.site.raw.multiparts().await.into_iter().find(|it| it.0 == self.key(id));
-        assert_eq!(left.map(|(.., bytes)| bytes), (self.server == Server::Node).then_some(1));
+        assert_eq!(left.map(|(.., bytes)| bytes), self.blocks_uploads().then_some(1));
     }
 }
 
@@ -62,6 +68,25 @@ async fn an_abandoned_upload_is_freed_and_its_client_is_never_told_complete(
     }
     assert_eq!(scene.peer.head(&left).await, Err(404));
     scene.assert_starts_again(&left, 12 * MIB).await;
+}
+
+async fn a_store_that_cannot_block_an_upload_is_pruned_only_without_a_cache(
+    server: Server,
+    backend: Backend,
+) {
+    let mut scene = Scene::new(server, backend).await;
+    let id = scene.begin(7 * MIB, 12 * MIB).await;
+    if server == Server::Node {
+        for flags in ["--dry-run", ""] {
+            scene.prune(flags).run().await.exits(4).on_stderr("--uncached");
+        }
+        assert_eq!(scene.peer.head(&id).await, Ok(7 * MIB));
+        assert_eq!(scene.site.raw.multiparts().await.len(), 1);
+        scene.restart().await;
+    }
+    scene.prune(if server == Server::Node { "--uncached" } else { "" }).run().await.exits(0);
+    scene.assert_pruned(&id).await;
+    scene.assert_starts_again(&id, 12 * MIB).await;
 }
 
 #[tokio::test]
@@ -132,7 +157,9 @@ async fn a_rerun_finishes_a_prune_that_was_killed_at_any_step(server: Server, ba
     let writes = if server == Server::Tusd { 5 } else { 7 };
     let kill_before = async |step: usize| {
         let id = scene.begin(5 * MIB + 9, 12 * MIB).await;
-        let is_a_write = |it: &Request| it.method == "PUT" || it.method == "DELETE";
+        let is_a_write = |it: &Request| {
+            it.method != "GET" && it.method != "HEAD" && !it.target.contains("scratch")
+        };
         let mut seen = 0;
         let stop_there = move |request: &Request| {
             seen += usize::from(is_a_write(request));

@@ -1,10 +1,14 @@
 //! The requests for a multipart upload, which is an object that is being written in parts.
 
 use aws_sdk_s3::error::ProvideErrorMetadata;
+use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart};
 
+use super::failure::status;
 use super::{AwsBucket, timestamp};
 use crate::lock::Timestamp;
 use crate::store::{Error, Result};
+
+const BAD_REQUEST: u16 = 400;
 
 /// Names one multipart upload.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,6 +24,7 @@ pub struct Part {
     pub number: i32,
     pub size: u64,
     pub modified: Option<Timestamp>,
+    pub etag: Option<String>,
 }
 
 /// Whether `error` says that the multipart upload was completed or aborted.
@@ -46,6 +51,7 @@ impl AwsBucket {
                 number: part.part_number.unwrap_or(0),
                 size: part.size.and_then(|size| size.try_into().ok()).unwrap_or(0),
                 modified: part.last_modified.and_then(timestamp),
+                etag: part.e_tag.clone(),
             }));
             let last = parts.last().map(|part| part.number);
             match page.is_truncated {
@@ -57,7 +63,8 @@ impl AwsBucket {
         }
     }
 
-    /// Writes or replaces one part. Returns false if the upload has ended.
+    /// Writes or replaces one part. Returns false if the upload has ended, or if the store does not
+    /// accept such a part.
     pub async fn put_part(&self, upload: &Multipart, number: i32, body: &[u8]) -> Result<bool> {
         let Multipart { key, id } = upload;
         tracing::debug!("put part {number} of s3://{}/{key}", self.name);
@@ -67,8 +74,37 @@ impl AwsBucket {
         });
         match reply.await {
             Ok(_) => Ok(true),
-            Err(error) if has_ended(&error) => Ok(false),
+            Err(error) if has_ended(&error) || status(&error) == Some(BAD_REQUEST) => Ok(false),
             Err(error) => Err(self.failure("write a part of", key, &error)),
+        }
+    }
+
+    /// Begins a multipart upload for the object `key`.
+    pub async fn begin_multipart(&self, key: String) -> Result<Multipart> {
+        tracing::debug!("begin an upload of s3://{}/{key}", self.name);
+        let reply = self
+            .send(|client| client.create_multipart_upload().bucket(&self.name).key(&key).send());
+        let id = reply.await.map_err(|error| self.failure("write", &key, &error))?.upload_id;
+        Ok(Multipart { key, id: id.unwrap_or_default() })
+    }
+
+    /// Joins the `parts` into the object. Returns false if the store refuses to.
+    pub async fn join(&self, Multipart { key, id }: &Multipart, parts: &[Part]) -> Result<bool> {
+        tracing::debug!("join the parts of s3://{}/{key}", self.name);
+        let completed = |it: &Part| {
+            CompletedPart::builder().part_number(it.number).set_e_tag(it.etag.clone()).build()
+        };
+        let list = CompletedMultipartUpload::builder()
+            .set_parts(Some(parts.iter().map(completed).collect()))
+            .build();
+        let reply = self.send(|client| {
+            let request = client.complete_multipart_upload().bucket(&self.name).key(key);
+            request.upload_id(id).multipart_upload(list.clone()).send()
+        });
+        match reply.await {
+            Ok(_) => Ok(true),
+            Err(error) if error.code() == Some("EntityTooSmall") => Ok(false),
+            Err(error) => Err(self.failure("write", key, &error)),
         }
     }
 
