@@ -110,7 +110,10 @@ impl<'a> Recogniser<'a> {
             sure.extend(further.into_iter().flatten().filter(|it| it.sign.is_sure));
         }
         if sure.is_empty() {
-            sure.extend(self.sighting_below(&sample, !looks_below));
+            // A weak sign loses only against a store directly below it.
+            let refutes =
+                |store: &Path| looks_below && (weak.is_none() || store.parent() == Some(path));
+            sure.extend(self.sighting_below(&sample, refutes));
         }
         // A running server supplies the sign that a new store does not have yet. It must not change
         // what the files say, because any user can start a process with that name.
@@ -164,16 +167,16 @@ impl<'a> Recogniser<'a> {
 
     /// Looks for a sure sign in some subfolders. A sign there belongs to this folder if the
     /// server's ids contain slashes. Otherwise it shows that we were given a store's parent folder.
-    /// With `allows_neighbours`, a store in a subfolder says nothing about this folder.
+    /// `refutes` says whether a store in a given subfolder counts as such a sign.
     fn sighting_below(
         self,
         sample: &FolderSample,
-        allows_neighbours: bool,
+        refutes: impl Fn(&Path) -> bool,
     ) -> Option<Sighting<'a>> {
         let below = sample.some_subfolders().flat_map(|folder| self.sightings_in(&folder));
         let (here, elsewhere): (Vec<_>, Vec<_>) =
             below.filter(|it| it.sign.is_sure).partition(|it| it.sign.store == sample.path());
-        here.into_iter().chain(elsewhere.into_iter().filter(|_| !allows_neighbours)).next()
+        here.into_iter().chain(elsewhere.into_iter().filter(|it| refutes(&it.sign.store))).next()
     }
 }
 

@@ -23,7 +23,11 @@ pub fn weak_sign(folder: &FolderSample) -> Option<Sign> {
             name.trim_start_matches('.').split_once('.').is_some_and(|(stem, _)| is_uuid(stem));
         is_beside_an_upload || name.strip_suffix(".info").is_some_and(|data| folder.has_file(data))
     };
-    let name = folder.names().find(is_tus_name)?;
+    let has_a_pid = |(_, bytes): &(&str, Vec<u8>)| {
+        str::from_utf8(bytes).is_ok_and(|it| it.trim().parse::<u32>().is_ok())
+    };
+    let pid_file = || Some(folder.files_ending_with(".lock").find(has_a_pid)?.0);
+    let name = folder.names().find(is_tus_name).or_else(pid_file)?;
     Some(Sign::weak(folder.path(), format!("the address says so, and {name} fits that")))
 }
 
