@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use super::{InfoObject, Options, Server};
+use super::{Options, Server};
 use crate::lock::{Artifact, Identity, Mechanism, Policy, Timing, Upload};
 use crate::sys::descriptors;
 use crate::sys::host::Host;
@@ -74,6 +74,18 @@ pub struct Profile {
     pub prune_wait: Option<Duration>,
     /// What an operator must know about the uploads that a prune has deleted here.
     pub(crate) prune_note: Option<&'static str>,
+}
+
+/// An upload's info that was found in a bucket, and that the bucket's first provider cannot read.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct InfoObject {
+    /// The object's key.
+    pub key: String,
+    /// The object's content.
+    pub content: Vec<u8>,
+    /// The prefix that the operator meant, which contains the object.
+    pub(crate) scope: String,
 }
 
 impl Profile {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 
-use super::{Address, Options, Server, Setting, Store};
+use super::{Address, InfoObject, Options, Server, Setting, Store};
 use crate::error::Result;
 use crate::sys::FolderSample;
 
@@ -91,18 +91,6 @@ pub trait BucketProvider: Send + Sync {
         options: &Options,
         sign: Option<&InfoObject>,
     ) -> Result<Store>;
-}
-
-/// An upload's info that was found in a bucket, and that the bucket's first provider cannot read.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct InfoObject {
-    /// The object's key.
-    pub key: String,
-    /// The object's content.
-    pub content: Vec<u8>,
-    /// The prefix that the operator meant, which contains the object.
-    pub(crate) scope: String,
 }
 
 /// Something in a folder that shows which server uses that folder.

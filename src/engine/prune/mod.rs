@@ -73,7 +73,7 @@ struct Step {
 enum Action {
     Done(Step),
     /// The deletion must wait for some time, so it should run beside the next ones.
-    Begun(Deletion),
+    Begun(Box<Deletion>),
 }
 
 impl<T: Into<Step>> From<T> for Action {
@@ -202,7 +202,7 @@ impl Prune {
                     return Ok(if is_too_late {
                         Halt::Cancelled.into()
                     } else {
-                        Action::Begun(deletion(None, permit))
+                        Action::Begun(deletion(None, permit).into())
                     });
                 }
                 let hold = match locking.lock(&operator, &permit).await? {
@@ -301,7 +301,7 @@ impl Prune {
             };
             match action {
                 Action::Done(step) => record(&mut report, &status, step),
-                Action::Begun(deletion) => waiting.add(deletion),
+                Action::Begun(deletion) => waiting.add(*deletion),
             }
         }
         while let Some((status, step)) = waiting.next(true).await {

@@ -20,13 +20,16 @@ use crate::store::{Removal, Taker};
 use crate::sys::host::{Role, StandIn};
 use crate::sys::{self, FileLease, Folder, Stat, found};
 
+/// A stand-in, and the role that it has taken.
+type StandInWithRole = (Role, Arc<StandIn>);
+
 /// tusd's lock files, each of which contains the pid of its holder.
 #[derive(Clone)]
 pub(super) struct PidFiles {
     /// The pid that we write into our own locks, if tusd accepts it.
     our_pid: u32,
     /// The process whose pid we write if tusd would not accept ours. All our locks share it.
-    stand_in: Arc<Mutex<Option<(Role, Arc<StandIn>)>>>,
+    stand_in: Arc<Mutex<Option<StandInWithRole>>>,
     /// Detects whether a tusd is trying to take a lock right now.
     attempts: Arc<Mutex<Attempts>>,
 }
