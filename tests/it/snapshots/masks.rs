@@ -31,6 +31,7 @@ const MASKS: &[(&str, &str)] = &[
     (r"(another|free in|store for|(?:released|free|held|leased) after) SPAN", "$1 <span>"),
     (r"(?m)^(<uuid>  .*B) +SPAN  +", "$1  <span>  "),
     (r"mode for SPAN", "mode for <span>"),
+    (r"--allow-empty is set", "allow_empty is set"),
     // `Site` adds this flag, because a new site has no sign of its server.
     (r"(?m) --allow-empty( |$|\x22)", "$1"),
     // The machine, as doctor sees it
