@@ -58,7 +58,8 @@ pub struct Globals {
     #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
 
-    /// For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails
+    /// For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command
+    /// fails
     #[arg(long, global = true, value_name = "FILE")]
     pub metrics_file: Option<PathBuf>,
 

@@ -12,7 +12,8 @@ pub(crate) const LEASE_FILE: &str = "lease.json";
 pub(crate) const LEASE_TEMP_PREFIX: &str = "lease.json.tmp.";
 const SCRATCH_PREFIX: &str = "tuslock-scratch-";
 
-/// The end of the key under which a prune keeps an upload's info object while it deletes the upload.
+/// The end of the key under which a prune keeps an upload's info object while it deletes the
+/// upload.
 pub(crate) const SET_ASIDE_INFO: &str = ".info.tuslock-away";
 
 /// Returns the name of the upload's lock.

@@ -76,8 +76,8 @@ pub trait Pruning: Send + Sync {
         Ok(())
     }
 
-    /// Hides the upload from the servers, in a way that can be undone. Returns `Break` if the upload
-    /// has changed or is gone. This is called only if the store's profile has a
+    /// Hides the upload from the servers, in a way that can be undone. Returns `Break` if the
+    /// upload has changed or is gone. This is called only if the store's profile has a
     /// [`prune_wait`](super::Profile::prune_wait).
     async fn set_aside(&self, _permit: &PrunePermit) -> Result<ControlFlow<Removal>> {
         Ok(ControlFlow::Continue(()))

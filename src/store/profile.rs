@@ -67,7 +67,8 @@ pub struct Profile {
     pub(crate) lock_left_out: Option<Mechanism>,
     /// The info of another server's upload, if opening the bucket has found one.
     pub(crate) foreign_info: Option<InfoObject>,
-    /// Whether uploads can fail here without their clients noticing, so that `watch` looks for that.
+    /// Whether uploads can fail here without their clients noticing, so that `watch` looks for
+    /// that.
     pub(crate) has_silent_failures: bool,
     /// Set if nothing shows whether a request is using an upload. A prune then takes no lock. It
     /// [sets the upload aside](super::Pruning::set_aside), and waits this long before it deletes.

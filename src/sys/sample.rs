@@ -41,8 +41,8 @@ impl FolderSample {
         Ok(Self { at: at.clone(), folder, entries })
     }
 
-    /// Takes a sample from many more entries, with a few names for each extension. Returns `None` if
-    /// this sample already has every name.
+    /// Takes a sample from many more entries, with a few names for each extension. Returns `None`
+    /// if this sample already has every name.
     pub(crate) fn search_further(&self) -> Option<Self> {
         if self.entries.len() < MAX_ENTRIES {
             return None;

@@ -46,7 +46,8 @@ impl<'a> Locking<'a> {
     }
 
     /// Fails if the deletion needs the lock and a server might ignore that lock, or if a store
-    /// without locks cannot delete safely. This check changes no upload and no lock, so a dry run can use it and refuses the same uploads as a real run.
+    /// without locks cannot delete safely. This check changes no upload and no lock, so a dry run
+    /// can use it and refuses the same uploads as a real run.
     pub async fn check(&self, permit: &PrunePermit) -> Result<()> {
         if self.store.profile().prune_wait.is_some() {
             return self.is_possible.get_or_init(|| self.store.check_can_delete()).await.clone();

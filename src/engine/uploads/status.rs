@@ -21,8 +21,8 @@ pub enum UploadState {
     Held,
     /// The upload is locked, and bytes are arriving.
     Uploading,
-    /// The stored bytes do not fit the offset that the server reports, so a resume would corrupt the
-    /// file.
+    /// The stored bytes do not fit the offset that the server reports, so a resume would corrupt
+    /// the file.
     OffsetMismatch,
     /// The upload's info file, in which the server records the upload's length and other details,
     /// is unusable.

@@ -14,9 +14,9 @@ use crate::store::{Options, Purpose, Sign};
 use crate::sys::host::why_servers_may_be_unseen;
 use crate::sys::{FolderPath, FolderSample};
 
-/// Returns a weak sign if some file is named like the info file or the lock of an upload. Several servers use such
-/// names, so the sign only supports an address that states the server. A data file is no sign,
-/// because every server has those.
+/// Returns a weak sign if some file is named like the info file or the lock of an upload. Several
+/// servers use such names, so the sign only supports an address that states the server. A data file
+/// is no sign, because every server has those.
 pub fn weak_sign(folder: &FolderSample) -> Option<Sign> {
     let is_tus_name = |name: &&str| {
         let is_beside_an_upload =

@@ -149,8 +149,9 @@ impl<S: Objects> Survey<'_, S> {
         self.root.strip_prefix(self.parent) == Some(LOCKS)
     }
 
-    /// Returns the prefix in which the operator would expect the uploads of another server. `locks/`
-    /// is what an address without a prefix gets, so it stands for the prefix that contains it.
+    /// Returns the prefix in which the operator would expect the uploads of another server.
+    /// `locks/` is what an address without a prefix gets, so it stands for the prefix that contains
+    /// it.
     fn scope(&self) -> &str {
         if self.has_the_usual_name() { self.parent } else { self.root }
     }

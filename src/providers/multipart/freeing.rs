@@ -110,7 +110,8 @@ impl MultipartStore {
         stream::iter(full).map(Ok).try_for_each_concurrent(PARTS_AT_ONCE, empty).await
     }
 
-    /// Writes a part. Returns false if the upload has ended, and fails if the store refuses the part.
+    /// Writes a part. Returns false if the upload has ended, and fails if the store refuses the
+    /// part.
     async fn replace(&self, upload: &Multipart, number: i32, body: &[u8]) -> Result<bool> {
         if self.bucket.put_part(upload, number, body).await? {
             return Ok(true);
