@@ -167,14 +167,29 @@ impl MultipartStore {
     }
 
     /// Puts the `info` that is set aside back in its place, unless a server has written a new one.
+    ///
+    /// Another prune may free the parts at any moment, and the info must then not come back. So we
+    /// look at the parts both before and after we write it.
     async fn restore(&self, info: &Info) -> Result<()> {
         let key = [&info.stem, INFO].concat();
+        if self.is_freed(info).await? {
+            return Ok(());
+        }
         if self.bucket.stat(&key).await?.is_none() {
             let mut metadata = info.object.metadata.clone();
             metadata.remove(WRITTEN_AT);
             self.bucket.put_with(&key, info.body(), &metadata).await?;
+            if self.is_freed(info).await? {
+                return self.delete(&info.stem, INFO).await;
+            }
         }
         self.delete(&info.stem, SET_ASIDE_INFO).await
+    }
+
+    /// Whether a prune has begun to free the parts of the upload whose `info` is set aside.
+    async fn is_freed(&self, info: &Info) -> Result<bool> {
+        let Ok(record) = &info.record else { return Ok(false) };
+        Ok(self.read_bytes(info, record).await?.is_being_deleted())
     }
 
     async fn delete(&self, stem: &str, suffix: &str) -> Result<()> {

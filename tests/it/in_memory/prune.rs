@@ -205,3 +205,28 @@ async fn the_limit_counts_the_deletions_that_are_still_waiting(server: Server, b
     assert_eq!(pruned.record("summary")["removed"], 2);
     assert_eq!(scene.states().await.len(), 1);
 }
+
+#[tokio::test]
+#[ignore = "needs MinIO and a tus server: tests/run"]
+async fn a_slow_prune_does_not_put_back_what_another_has_deleted_beside_a_tusd_peer_on_minio() {
+    let scene = Scene::new(Server::Tusd, Backend::Minio).await;
+    let id = scene.begin(7 * MIB, 12 * MIB).await;
+    let (go_on, mut is_set_aside) = (Arc::new(Notify::new()), false);
+    let gate = go_on.clone();
+    let slow_at_the_tail = move |request: &Request| {
+        is_set_aside |= request.is("DELETE", ".info");
+        if is_set_aside && request.is("HEAD", ".part") {
+            is_set_aside = false;
+            return Fault::After(Box::pin(gate.clone().notified_owned()));
+        }
+        Fault::AYearAgo
+    };
+    let proxy = scene.site.proxy(slow_at_the_tail).await;
+    let slow = scene.tuslock_at(&proxy.endpoint, &format!("{PRUNE} --timeout 1m")).start();
+    scene.wait_until_set_aside(&id).await;
+    sleep(secs(1)).await;
+    scene.prune("").run().await.exits(0);
+    go_on.notify_one();
+    slow.finish().await.exits(0);
+    assert_eq!(scene.peer.head(&id).await, Err(404));
+}
