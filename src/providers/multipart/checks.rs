@@ -19,7 +19,7 @@ impl Diagnostics for MultipartStore {
             Check::warn(
                 "minio-expiry",
                 format!("this is MinIO, which by default aborts a multipart upload after 24 hours, and tuslock cannot read that setting. {CONSEQUENCE}"),
-                "set MINIO_API_STALE_UPLOADS_EXPIRY to more than the --idle-for of a regular prune",
+                self.fix("set MINIO_API_STALE_UPLOADS_EXPIRY to more than the --idle-for of a regular prune"),
             )
         }));
         Ok(checks)
@@ -27,6 +27,12 @@ impl Diagnostics for MultipartStore {
 }
 
 impl MultipartStore {
+    /// Completes `advice` on pruning. A prune does not hide an upload from a server with a cache.
+    fn fix(&self, advice: &str) -> String {
+        let cache = ". Also switch the servers' cache off, because a server remembers a pruned upload until it restarts";
+        [advice, if self.is_cached { cache } else { "" }].concat()
+    }
+
     async fn check_lifecycle(&self) -> Check {
         const NAME: &str = "lifecycle";
         let rules = tokio::try_join!(self.bucket.abort_rules(), self.bucket.expiry_rules());
@@ -63,7 +69,7 @@ impl MultipartStore {
         Check::warn(
             NAME,
             format!("{}, and their info stays. {CONSEQUENCE}", harmful.join(" and ")),
-            "run prune regularly, with an --idle-for that is well below the rule's time",
+            self.fix("run prune regularly, with an --idle-for that is well below the rule's time"),
         )
     }
 }

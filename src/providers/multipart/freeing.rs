@@ -3,10 +3,9 @@
 //! Normally we abort the multipart upload. But a server that remembers the upload's info would then
 //! report the upload as complete. For such a server we *block* the multipart upload instead:
 //!
-//! - An empty part gets the highest possible number, so the server can add no other part.
-//! - The part before it is so small that the store refuses to join the parts, even for a request
-//!   that was already running.
-//! - Every other part is replaced by an empty one.
+//! - Two empty parts get the highest possible numbers. The server can then add no other part, and the
+//!   store refuses to join the parts, even for a request that was already running.
+//! - Every other part is replaced by an empty one, so that the offset stays below the length.
 //!
 //! A returning client then gets errors, and 404 once the server has restarted. Not every store has
 //! these rules of S3, so we first try them on an upload of our own.
@@ -19,7 +18,7 @@ use crate::providers::s3::client::{Bucket, Condition};
 use crate::providers::s3::{Multipart, Part};
 use crate::store::{Error, ErrorKind, Result};
 
-pub(super) const NOTE_ON_CACHES: &str = "This server remembers an upload until it restarts, and on most stores it would call an aborted one complete. There prune empties a multipart upload and leaves it open. If no server has these uploads in its cache, --uncached aborts them.";
+pub(super) const NOTE_ON_CACHES: &str = "This server remembers an upload until it restarts, and on most stores it would call an aborted one complete. There prune empties a multipart upload and leaves it open. If no server has these uploads in its cache, --uncached aborts them instead.";
 
 /// The highest part number that S3 accepts.
 const LAST_PART: i32 = 10_000;
@@ -38,15 +37,14 @@ pub(super) fn is_blocked(parts: &[Part]) -> bool {
 }
 
 impl MultipartStore {
-    /// Frees the parts of an upload that should get `length` bytes.
-    pub(super) async fn free_the_parts(
-        &self,
-        upload: &Multipart,
-        length: Option<u64>,
-    ) -> Result<()> {
+    /// Frees the parts of an upload. `has_bytes` says whether it has any, counting its tail.
+    pub(super) async fn free_the_parts(&self, upload: &Multipart, has_bytes: bool) -> Result<()> {
         match self.way_to_free().await? {
             WayToFree::Abort => self.bucket.abort(upload).await,
-            WayToFree::Block => self.block(upload, length).await,
+            WayToFree::Block if has_bytes => self.block(upload).await,
+            // Nothing needs freeing. A running request may still bring every byte, and if it could
+            // not join them, the offset would equal the length.
+            WayToFree::Block => Ok(()),
         }
     }
 
@@ -82,9 +80,9 @@ impl MultipartStore {
     /// Blocks `scratch`, and checks that the store then behaves as we need.
     async fn blocking_works(&self, scratch: &Multipart) -> Result<bool> {
         self.bucket.put_part(scratch, 1, b"some bytes").await?;
-        self.block(scratch, None).await?;
+        self.block(scratch).await?;
         let parts = self.bucket.parts(scratch).await?.unwrap_or_default();
-        let is_emptied = parts.iter().map(|part| part.size).eq([0, 1, 0]);
+        let is_emptied = parts.iter().map(|part| part.size).eq([0, 0, 0]);
         if !is_emptied || self.bucket.put_part(scratch, LAST_PART + 1, b"-").await? {
             return Ok(false);
         }
@@ -95,25 +93,21 @@ impl MultipartStore {
         Ok(true)
     }
 
-    async fn block(&self, upload: &Multipart, length: Option<u64>) -> Result<()> {
-        // The server reports the sum of the parts as the offset, which must not equal the length.
-        let small: &[u8] = if length == Some(1) { b"--" } else { b"-" };
-        if !self.replace(upload, LAST_PART, &[]).await?
-            || !self.replace(upload, LAST_PART - 1, small).await?
-        {
-            return Ok(());
+    async fn block(&self, upload: &Multipart) -> Result<()> {
+        for number in [LAST_PART, LAST_PART - 1] {
+            if !self.empty(upload, number).await? {
+                return Ok(());
+            }
         }
         let parts = self.bucket.parts(upload).await?.unwrap_or_default();
-        let full = parts.into_iter().filter(|part| part.size > 0 && part.number < LAST_PART - 1);
-        let empty =
-            |part: Part| async move { self.replace(upload, part.number, &[]).await.map(drop) };
+        let full = parts.into_iter().filter(|part| part.size > 0);
+        let empty = |part: Part| async move { self.empty(upload, part.number).await.map(drop) };
         stream::iter(full).map(Ok).try_for_each_concurrent(PARTS_AT_ONCE, empty).await
     }
 
-    /// Writes a part. Returns false if the upload has ended, and fails if the store refuses the
-    /// part.
-    async fn replace(&self, upload: &Multipart, number: i32, body: &[u8]) -> Result<bool> {
-        if self.bucket.put_part(upload, number, body).await? {
+    /// Writes an empty part. Returns false if the upload has ended, and fails if the store refuses.
+    async fn empty(&self, upload: &Multipart, number: i32) -> Result<bool> {
+        if self.bucket.put_part(upload, number, &[]).await? {
             return Ok(true);
         }
         if self.bucket.parts(upload).await?.is_none() {

@@ -74,7 +74,7 @@ impl Pruning for MultipartStore {
         };
         let fresh = self.evidence(&info).await?;
         if permit.is_for(&fresh) || fresh.upload.is_half_pruned() {
-            self.free_the_parts(&record.multipart(), record.info.length).await?;
+            self.free_the_parts(&record.multipart(), fresh.upload.stored_bytes > Some(0)).await?;
             // A request may have finished the upload just before that.
             if self.bucket.stat(&record.key).await?.is_none() {
                 return self.delete_the_rest(&info.stem, record).await.map(|()| Removal::Removed);

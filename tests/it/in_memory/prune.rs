@@ -36,13 +36,13 @@ impl Scene {
         eventually("the prune", async || !self.has(id, ".info").await).await;
     }
 
-    /// Checks that nothing is left of an upload, except one byte if it is blocked.
+    /// Checks that nothing is left of an upload, except an empty multipart upload if it is blocked.
     async fn assert_pruned(&self, id: &UploadId) {
         for suffix in ["", ".info", ".part", SET_ASIDE] {
             assert!(!self.has(id, suffix).await, "{suffix}");
         }
         let left = self.site.raw.multiparts().await.into_iter().find(|it| it.0 == self.key(id));
-        assert_eq!(left.map(|(.., bytes)| bytes), self.blocks_uploads().then_some(1));
+        assert_eq!(left.map(|(.., bytes)| bytes), self.blocks_uploads().then_some(0));
     }
 }
 
@@ -179,7 +179,7 @@ async fn a_rerun_finishes_a_prune_that_was_killed_at_any_step(server: Server, ba
     for id in &ids {
         scene.assert_pruned(id).await;
     }
-    assert!(scene.stored_in_parts().await <= writes as i64);
+    assert_eq!(scene.stored_in_parts().await, 0);
 }
 
 #[tokio::test]
@@ -229,4 +229,27 @@ async fn a_slow_prune_does_not_put_back_what_another_has_deleted_beside_a_tusd_p
     go_on.notify_one();
     slow.finish().await.exits(0);
     assert_eq!(scene.peer.head(&id).await, Err(404));
+}
+
+#[tokio::test]
+#[ignore = "needs MinIO and a tus server: tests/run"]
+async fn a_request_to_a_node_peer_on_minio_that_outlasts_the_prune_is_not_told_complete() {
+    use tokio::io::AsyncWriteExt;
+
+    let scene = Scene::new(Server::Node, Backend::Minio).await;
+    let (empty, begun) = (scene.create(9000).await, scene.begin(5 * MIB, 5 * MIB + 9000).await);
+    let mut requests = Vec::new();
+    for (id, offset) in [(&empty, 0), (&begun, 5 * MIB)] {
+        requests.push((scene.peer.begin_patch_at(id, offset, 9000).await, offset));
+    }
+    sleep(secs(2)).await;
+    assert_eq!(scene.prune("").run().await.exits(0).record("summary")["removed"], 2);
+    let mut answers = Vec::new();
+    for (connection, offset) in &mut requests {
+        connection.write_all(&content()[*offset..][..9000]).await.unwrap();
+        answers.push(crate::support::client::status(connection).await);
+    }
+    assert_eq!(answers, [Some(204), Some(500)]);
+    assert!(scene.object(&empty).await.unwrap() == content()[..9000]);
+    assert_eq!(scene.peer.head(&begun).await, Ok(9000));
 }

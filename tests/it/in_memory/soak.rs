@@ -41,7 +41,7 @@ async fn every_success_has_its_object_and_every_abandoned_upload_goes(
     assert!(states.iter().all(|it| it.ends_with("=complete")), "{states:#?}");
     let parts = scene.site.raw.multiparts().await;
     // On Node, a request that was running when its upload was blocked can still store its part.
-    let with_bytes = parts.iter().filter(|(.., bytes)| *bytes > 1).count();
+    let with_bytes = parts.iter().filter(|(.., bytes)| *bytes > 0).count();
     assert!(parts.is_empty() || server == Server::Node && with_bytes <= CLIENTS / 20, "{parts:?}");
 
     for line in successes.lines() {
