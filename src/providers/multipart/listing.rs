@@ -6,6 +6,7 @@ use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt, future, stream};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::stored::MAX_HEAD_START;
 use super::{INFO, MultipartStore};
 use crate::lock::name::SET_ASIDE_INFO;
 use crate::lock::{Upload, UploadId};
@@ -24,6 +25,8 @@ struct Found {
     is_set_aside: bool,
     /// The object that has the key `stem`.
     object: Option<Listed>,
+    /// Whether that object is at least as new as the info, so that the upload is surely finished.
+    is_finished: bool,
 }
 
 /// Pairs each info with its upload's object, in a listing that is sorted by key.
@@ -45,6 +48,9 @@ impl Pairing {
             stem: stem.into(),
             is_set_aside: set_aside.is_some(),
             object: earlier(stem).cloned(),
+            is_finished: earlier(stem).is_some_and(|object| {
+                object.modified.map(|at| at + MAX_HEAD_START) >= entry.modified
+            }),
         });
         self.starts.push(entry);
         found
@@ -80,7 +86,7 @@ impl Uploads for MultipartStore {
 
     fn unfinished_uploads(&self, concurrency: usize) -> BoxStream<'_, Result<Vec<ListedUpload>>> {
         let all = self.find_all(self.scope.clone());
-        let unfinished = all.try_filter(|found| future::ready(found.object.is_none()));
+        let unfinished = all.try_filter(|found| future::ready(!found.is_finished));
         self.read_each(unfinished, concurrency, Self::read_found)
     }
 }
@@ -129,7 +135,7 @@ impl MultipartStore {
     /// Reads one listed upload. That takes one request if the upload is finished. Fails only if the
     /// store does not answer, and returns any other error with the upload.
     async fn read_found(self, found: Found) -> Result<Option<ListedUpload>> {
-        let Found { stem, is_set_aside, object } = found;
+        let Found { stem, is_set_aside, object, .. } = found;
         let name = stem.strip_prefix(&self.profile.root).unwrap_or(&stem);
         let mut id = UploadId::new(name).unwrap_or_else(|_| UploadId::standing_for(name));
         let read = async {

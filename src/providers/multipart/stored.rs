@@ -16,7 +16,7 @@ use crate::store::Result;
 pub(super) const WRITTEN_AT: &str = "tuslock-written-at";
 /// AWS gives a finished object the time at which its multipart upload began. That is a moment
 /// before the info was written, and at most this long.
-const MAX_HEAD_START: Duration = Duration::from_secs(10);
+pub(super) const MAX_HEAD_START: Duration = Duration::from_secs(10);
 
 /// An upload's info object.
 pub(super) struct Info {
@@ -156,7 +156,11 @@ impl MultipartStore {
     /// count no byte twice, and miss no object.
     pub(super) async fn read_bytes(&self, info: &Info, record: &Record) -> Result<Bytes> {
         let Some(parts) = self.bucket.parts(&record.multipart()).await? else {
-            return Ok(self.bucket.stat(&record.key).await?.map_or(Bytes::Nowhere, Bytes::Joined));
+            // An older object of another size is the file of an earlier upload with the same key.
+            let may_be_ours =
+                |it: &Listed| info.has_made(it) || Some(it.size) == record.info.length;
+            let object = self.bucket.stat(&record.key).await?.filter(may_be_ours);
+            return Ok(object.map_or(Bytes::Nowhere, Bytes::Joined));
         };
         let tail = self.bucket.stat(&[&info.stem, TAIL].concat()).await?;
         // An upload with no parts may be finished too. SeaweedFS gives an empty list for one that

@@ -122,3 +122,17 @@ async fn watch_and_the_gauges_show_a_silent_failure(server: Server, backend: Bac
     scene.run(&format!("uploads --summary --metrics-file {}", file.display())).await.exits(0);
     assert!(has_one(&std::fs::read_to_string(file).unwrap()));
 }
+
+#[tokio::test]
+#[ignore = "needs MinIO and a tus server: tests/run"]
+async fn an_older_file_with_the_same_key_does_not_hide_a_loss_of_a_tusd_peer_on_minio() {
+    let hooks = [("pre-create", r#"echo '{"ChangeFileInfo":{"ID":"report.pdf"}}'"#)];
+    let launch = crate::support::peer::Launch { hooks: &hooks, ..Default::default() };
+    let scene = Scene::with(Server::Tusd, Backend::Minio, &launch).await;
+    scene.begin(9, 9).await;
+    tokio::time::sleep(secs(12)).await;
+    let id = scene.begin(3000, 9000).await;
+    assert_eq!(scene.states().await, [format!("{id}=unfinished")]);
+    scene.site.raw.abort_multiparts().await;
+    assert_eq!(scene.states().await, [format!("{id}=no-data")]);
+}
