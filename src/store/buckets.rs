@@ -35,21 +35,21 @@ pub(super) async fn open(
     let store = owner.open(&first_look, options, None).await?;
 
     let is_stated =
-        |it: &dyn Provider| matches!(it.scheme(), Scheme::Folder(name) if Some(name) == stated);
-    let mut candidates = recogniser
-        .providers()
-        .filter(|it| stated.is_none() || is_stated(*it))
-        .filter_map(Provider::in_buckets)
-        .filter(|it| it.scheme() == service);
-    if let Some(info) = &store.profile().foreign_info {
-        if let Some(server) = candidates.find(|it| it.has_written(info)) {
-            return server.open(&at(&info.scope), options, Some(info)).await;
+        |it: &&dyn Provider| matches!(it.scheme(), Scheme::Folder(name) if Some(name) == stated);
+    let stated_server = recogniser.providers().find(is_stated).and_then(Provider::in_buckets);
+    let mut servers =
+        recogniser.providers().filter_map(Provider::in_buckets).filter(|it| it.scheme() == service);
+    let info = store.profile().foreign_info.as_ref();
+    let writer = info.and_then(|info| Some((servers.find(|it| it.has_written(info))?, info)));
+    match (stated_server, writer) {
+        (_, Some((writer, info))) if stated_server.is_none_or(|it| it.has_written(info)) => {
+            return writer.open(&at(&info.scope), options, Some(info)).await;
         }
-    } else if stated.is_some()
-        && !store.identity().has_a_sure_sign
-        && let Some(server) = candidates.next()
-    {
-        return server.open(&at(prefix), options, None).await;
+        // Two of these servers can share a bucket, for example during a migration.
+        (Some(server), _) if writer.is_some() || !store.identity().has_a_sure_sign => {
+            return server.open(&at(prefix), options, None).await;
+        }
+        _ => {}
     }
     if stated.is_none() {
         return Ok(store);

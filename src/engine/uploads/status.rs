@@ -101,6 +101,7 @@ impl UploadState {
         match upload.info {
             _ if identity.check_is_the_servers(Some(upload)).is_err() => Self::Unknown,
             Err(InfoDamage::KeptForDuplicates) => Self::Complete,
+            Err(InfoDamage::OfAnotherServer) => Self::Unknown,
             Err(_) => Self::Damaged,
             Ok(_) if let Some(failure) = &upload.silent_failure => Self::of_fault(failure.fault),
             Ok(_) if upload.has_no_data => Self::NoData,

@@ -124,6 +124,9 @@ pub enum InfoDamage {
     /// The content is not in a format that the server writes.
     #[error("is not in a form that its server writes")]
     Malformed,
+    /// Another kind of server has written the file, and shares the store.
+    #[error("belongs to another kind of server")]
+    OfAnotherServer,
     /// A prune (the deletion of abandoned uploads) gave the upload a temporary name in order to
     /// check it. The prune has not renamed it back, for example because the prune was killed.
     /// Servers do not see the upload until a prune restores its name.

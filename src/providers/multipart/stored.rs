@@ -7,6 +7,7 @@ use crate::lock::name::SET_ASIDE_INFO;
 use crate::lock::{
     InfoDamage, STALL, SilentFailure, SilentFault, Timestamp, Upload, UploadId, UploadInfo,
 };
+use crate::providers::others::OtherServer;
 use crate::providers::s3::client::{Bucket, Listed, Object};
 use crate::providers::s3::{Multipart, Part};
 use crate::store::Result;
@@ -101,7 +102,12 @@ impl MultipartStore {
         let object = object.filter(|it| !is_set_aside || it.metadata.contains_key(WRITTEN_AT));
         Ok(object.map(|object| {
             let body = object.body.as_deref().ok_or(InfoDamage::Oversized);
-            let record = body.and_then(|body| (self.dialect.parse)(body, &object.metadata));
+            let record = body.and_then(|body| {
+                let parsed = (self.dialect.parse)(body, &object.metadata);
+                parsed.map_err(|damage| {
+                    OtherServer::of_info(body).map_or(damage, |_| InfoDamage::OfAnotherServer)
+                })
+            });
             let is_usable = |record: Record| {
                 (!record.multipart_id.is_empty()).then_some(record).ok_or(InfoDamage::Malformed)
             };

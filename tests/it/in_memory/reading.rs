@@ -172,6 +172,10 @@ async fn a_stated_server_is_checked_against_the_bucket(server: Server, backend: 
     run(right, super::PRUNE).await.exits(0);
     let id = scene.create(9).await;
     run(right, "uploads --ids").await.exits(0).on_stdout(id.as_str());
+    let listed = run(wrong, "uploads --json").await.exits(0).on_stdout("another kind of server");
+    assert_eq!(listed.record("upload")["state"], "unknown");
+
+    scene.site.raw.put("metadata/a.info", r#"{"offset":1,"length":9}"#).await;
     run(wrong, "uploads").await.fails(2, "the wrong server");
 }
 

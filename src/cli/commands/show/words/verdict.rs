@@ -59,6 +59,10 @@ impl Shown<'_> {
                 "info-damaged",
                 "A prune has begun to delete the upload. Servers answer 404, so its client must start again.".into(),
             ),
+            Diagnosis::InfoDamaged(InfoDamage::OfAnotherServer) => (
+                "unknown",
+                "Another kind of server has made this upload. State that server in the address, as in tusd:s3://… or node:s3://…".into(),
+            ),
             Diagnosis::InfoDamaged(InfoDamage::KeptForDuplicates) => (
                 "kept-for-duplicates",
                 "The upload was deleted, but the server keeps its data for other uploads with the same content. Do not remove it: the server does that when the last of those uploads is deleted.".into(),
