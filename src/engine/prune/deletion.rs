@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use tokio::task::JoinSet;
 use tokio::time::sleep;
+use tokio_util::sync::CancellationToken;
 
 use super::{PruneOutcome, Step};
 use crate::engine::Journal;
@@ -26,16 +27,18 @@ pub(super) struct Deletion {
     /// Our lock on the upload, or `None` if the deletion does not need one.
     pub hold: Option<Hold>,
     pub permit: PrunePermit,
+    /// Ends a deletion that is still waiting, and puts its upload back.
+    pub cancel: CancellationToken,
 }
 
 impl Deletion {
     /// Deletes the upload, with a journal entry before and after. Releases the lock at the end.
     pub async fn run(self) -> Step {
-        let Self { store, journal, status, hold, permit } = self;
+        let Self { store, journal, status, hold, permit, cancel } = self;
         let deletion = async {
             // Writing the journal may have taken so long that we have lost the lock.
             vec![match hold.as_ref().map(Hold::check) {
-                None => delete_without_a_lock(&store, &permit).await,
+                None => delete_without_a_lock(&store, &permit, &cancel).await,
                 Some(Ok(())) => store.delete_upload(&permit.with_the_lock()).await,
                 Some(Err(_)) => Ok(Removal::Changed),
             }]
@@ -59,12 +62,18 @@ impl Deletion {
 }
 
 /// If the store cannot see requests, first hides the upload, and lets the running requests end.
-async fn delete_without_a_lock(store: &Store, permit: &PrunePermit) -> Result<Removal> {
+async fn delete_without_a_lock(
+    store: &Store,
+    permit: &PrunePermit,
+    cancel: &CancellationToken,
+) -> Result<Removal> {
     if let Some(wait) = store.profile().prune_wait {
         if let ControlFlow::Break(removal) = store.set_aside(permit).await? {
             return Ok(removal);
         }
-        sleep(wait).await;
+        if cancel.run_until_cancelled(sleep(wait)).await.is_none() {
+            return store.put_back(permit.id()).await.map(|()| Removal::Changed);
+        }
     }
     store.delete_upload(permit).await
 }

@@ -10,6 +10,7 @@ mod report;
 use std::collections::BTreeSet;
 use std::num::NonZeroU32;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::stream::{self, LocalBoxStream};
 use futures::{StreamExt, TryStreamExt};
@@ -25,7 +26,7 @@ use super::limits::{Pace, StopCondition};
 use super::sweep::{Halt, RemovalOutcome};
 use super::uploads::{UploadFilter, UploadStatus, list_uploads, status_of};
 use super::{Ability, Journal, abbreviations};
-use crate::lock::{PrunePermit, PruneRule, ReasonToKeep, UploadId, is_uuid};
+use crate::lock::{PrunePermit, PruneRule, ReasonToKeep, Span, UploadId, is_uuid};
 use crate::store::{Error, ErrorKind, Outage, Profile, Result, Store, View};
 
 /// A prune of one store. It deletes unfinished uploads that have been abandoned.
@@ -46,7 +47,8 @@ pub struct Prune {
     pub journal: Option<Arc<dyn Journal<UploadStatus>>>,
     /// No deletion starts after this time.
     pub deadline: Option<Instant>,
-    /// Ends the prune as soon as the current deletion is done.
+    /// Ends the prune as soon as the current deletion is done. Uploads that are only set aside are
+    /// put back.
     pub cancel: CancellationToken,
 }
 
@@ -194,12 +196,12 @@ impl Prune {
                     store: store.clone(),
                     journal: self.journal.clone(),
                     status: status.clone(),
+                    cancel: self.cancel.clone(),
                     hold,
                     permit,
                 };
                 if let Some(wait) = store.profile().prune_wait {
-                    let is_too_late = self.deadline.is_some_and(|it| it < Instant::now() + wait);
-                    return Ok(if is_too_late {
+                    return Ok(if self.is_too_late_for(wait) {
                         Halt::Cancelled.into()
                     } else {
                         Action::Begun(deletion(None, permit).into())
@@ -230,6 +232,11 @@ impl Prune {
     /// an upload would otherwise be reported as gone.
     async fn prepare(&self, view: &View) -> Result<()> {
         Ability::Prune.check(view)?;
+        if let Some(wait) = view.profile().prune_wait.filter(|&wait| self.is_too_late_for(wait)) {
+            let message =
+                format!("each deletion here waits for {}, which is past the deadline", Span(wait));
+            return Err(Error::new(ErrorKind::Unsupported, message).with_hint("raise --deadline"));
+        }
         let mut starts = BTreeSet::new();
         for id in self.ids.iter().flatten() {
             if let Some(start) = abbreviations::start_in(id)
@@ -249,6 +256,11 @@ impl Prune {
             }
         }
         Ok(())
+    }
+
+    /// Whether a deletion that must `wait` would end after the deadline.
+    fn is_too_late_for(&self, wait: Duration) -> bool {
+        self.deadline.is_some_and(|deadline| deadline < Instant::now() + wait)
     }
 
     /// Returns the condition that ends the prune early: its cancellation or its deadline.

@@ -253,3 +253,16 @@ async fn a_request_to_a_node_peer_on_minio_that_outlasts_the_prune_is_not_told_c
     assert!(scene.object(&empty).await.unwrap() == content()[..9000]);
     assert_eq!(scene.peer.head(&begun).await, Ok(9000));
 }
+
+#[tokio::test]
+#[ignore = "needs MinIO and a tus server: tests/run"]
+async fn an_interrupted_prune_puts_back_the_uploads_of_a_tusd_peer_on_minio() {
+    let scene = Scene::new(Server::Tusd, Backend::Minio).await;
+    let id = scene.begin(3000, 9000).await;
+    scene.prune("--deadline 10s").run().await.exits(4).on_stderr("raise --deadline");
+    let prune = scene.prune("").start();
+    scene.wait_until_set_aside(&id).await;
+    prune.signal(nix::sys::signal::Signal::SIGINT);
+    prune.finish().await.exits(130);
+    assert_eq!(scene.peer.head(&id).await, Ok(3000));
+}
