@@ -145,11 +145,18 @@ impl View {
     /// Returns the part of the store that deletes uploads. Fails if the store has no such part.
     fn pruning(&self) -> Result<&dyn Pruning> {
         self.pruning.as_deref().ok_or_else(|| {
+            let may_be_anothers =
+                !self.identity().has_a_sure_sign && self.profile().address.starts_with("s3:");
+            let other_servers = if may_be_anothers {
+                ". If the bucket is tusd's or Node's, write tusd:s3://… or node:s3://…"
+            } else {
+                ""
+            };
             Error::new(
                 ErrorKind::Unsupported,
                 "prune cannot delete uploads from this kind of store",
             )
-            .with_hint(self.profile().server.cleanup_advice)
+            .with_hint([self.profile().server.cleanup_advice, other_servers].concat())
         })
     }
 }

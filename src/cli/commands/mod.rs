@@ -47,7 +47,7 @@ pub enum Command {
     /// Removes only what is stale. A held lock is never stale, whatever the thresholds are. On a
     /// terminal, shows what it will remove and asks first.
     Sweep(sweep::Args),
-    /// Delete abandoned, unfinished uploads on disk
+    /// Delete abandoned, unfinished uploads
     ///
     /// This is the only command that deletes customers' data. It keeps uploads that are complete,
     /// locked or open in a process, and uploads that it does not fully understand. On a terminal,

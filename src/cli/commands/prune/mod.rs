@@ -45,7 +45,7 @@ pub struct Args {
     #[arg(long)]
     ignore_expiry: bool,
 
-    /// Show what would be deleted, and write nothing
+    /// Show what would be deleted, and delete nothing
     #[arg(short = 'n', long)]
     dry_run: bool,
 
