@@ -207,8 +207,7 @@ async fn tusd_peer_on_minio_is_known_to_hide_its_locks() {
 
     let listed = site.run("ls --json").await.exits(0).on_stderr("in memory");
     assert_eq!(listed.column("state"), ["unknown"]);
-    site.plant_stop(&crate::support::id(1)).await;
-    site.run("sweep --stop-age 0s").await.exits(4).on_stderr("in memory");
+    site.run("sweep").await.exits(4).on_stderr("in memory");
     let watch = site.tuslock("watch").start();
     eventually("the watch", async || watch.catches(Signal::SIGINT)).await;
     watch.signal(Signal::SIGINT);

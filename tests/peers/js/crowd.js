@@ -26,6 +26,8 @@ function send(file, uploadUrl, limit) {
       onError: () => end("error"),
     });
     upload.start();
+    // Node's server does not always answer a request whose part it could not store.
+    sleep(25_000).then(() => upload.abort().then(() => end("error")));
   });
 }
 

@@ -81,7 +81,7 @@ pub struct Args {
     #[arg(short, long)]
     yes: bool,
 
-    /// Show what would be done, and write nothing
+    /// Show what would be done, and change nothing
     #[arg(short = 'n', long)]
     dry_run: bool,
 
