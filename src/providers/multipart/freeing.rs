@@ -3,8 +3,8 @@
 //! Normally we abort the multipart upload. But a server that remembers the upload's info would then
 //! report the upload as complete. For such a server we *block* the multipart upload instead:
 //!
-//! - Two empty parts get the highest possible numbers. The server can then add no other part, and the
-//!   store refuses to join the parts, even for a request that was already running.
+//! - Two empty parts get the highest possible numbers. The server can then add no other part, and
+//!   the store refuses to join the parts, even for a request that was already running.
 //! - Every other part is replaced by an empty one, so that the offset stays below the length.
 //!
 //! A returning client then gets errors, and 404 once the server has restarted. Not every store has
