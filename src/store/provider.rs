@@ -98,6 +98,8 @@ pub trait BucketProvider: Send + Sync {
 pub struct Sign {
     /// The folder of the store. This can be another folder than the one that has the sign.
     pub(crate) store: PathBuf,
+    /// Whether the parent of that folder names the same store.
+    pub(crate) is_also_the_parent: bool,
     pub(crate) evidence: String,
     pub(crate) is_sure: bool,
 }
@@ -110,7 +112,12 @@ impl Sign {
 
     /// Creates a sign that fits this server, but could also fit another one.
     pub fn weak(store: &Path, evidence: impl Into<String>) -> Self {
-        Self { store: store.into(), evidence: evidence.into(), is_sure: false }
+        Self {
+            store: store.into(),
+            is_also_the_parent: false,
+            evidence: evidence.into(),
+            is_sure: false,
+        }
     }
 }
 

@@ -174,6 +174,13 @@ impl<'a> Recogniser<'a> {
         refutes: impl Fn(&Path) -> bool,
     ) -> Option<Sighting<'a>> {
         let below = sample.some_subfolders().flat_map(|folder| self.sightings_in(&folder));
+        // A server may have made its first lock since we looked at the folder itself.
+        let below = below.map(|mut it| {
+            if it.sign.is_also_the_parent && it.sign.store.parent() == Some(sample.path()) {
+                it.sign.store.pop();
+            }
+            it
+        });
         let (here, elsewhere): (Vec<_>, Vec<_>) =
             below.filter(|it| it.sign.is_sure).partition(|it| it.sign.store == sample.path());
         here.into_iter().chain(elsewhere.into_iter().filter(|it| refutes(&it.sign.store))).next()

@@ -24,7 +24,11 @@ pub(super) fn recognise(folder: &FolderSample) -> Option<Sign> {
         return Some(Sign::sure(path, format!("uploads/{file} is a file of tus-java-server")));
     }
     if let Some(lease) = lease_in(locks.as_ref().unwrap_or(folder)) {
-        return Some(Sign::sure(path, format!("{lease} is a lease of tus-java-server")));
+        let sign = Sign::sure(path, format!("{lease} is a lease of tus-java-server"));
+        return Some(Sign {
+            is_also_the_parent: locks.is_none() && path.ends_with("locks"),
+            ..sign
+        });
     }
     if path.ends_with("uploads")
         && let Some(file) = file_of_an_upload(folder)
