@@ -6,8 +6,8 @@ use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt, future, stream};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::stored::MAX_HEAD_START;
-use super::{INFO, MultipartStore};
+use super::stored::{MAX_HEAD_START, Seen};
+use super::{INFO, MultipartStore, TAIL};
 use crate::lock::name::SET_ASIDE_INFO;
 use crate::lock::{Upload, UploadId};
 use crate::providers::bucket::paged;
@@ -23,9 +23,8 @@ struct Found {
     /// The key of its info, without the suffix.
     stem: String,
     is_set_aside: bool,
-    /// The object that has the key `stem`.
-    object: Option<Listed>,
-    /// Whether that object is at least as new as the info, so that the upload is surely finished.
+    seen: Seen,
+    /// Whether the upload's object is at least as new as the info, so that the upload is surely finished.
     is_finished: bool,
 }
 
@@ -38,6 +37,18 @@ struct Pairing {
 }
 
 impl Pairing {
+    /// Returns the uploads whose info is on `page`.
+    fn next_page(&mut self, page: &[Listed]) -> Vec<Found> {
+        let is_sorted = page.is_sorted_by_key(|entry| &entry.key);
+        let with_its_tail = |mut found: Found| {
+            // A key that would sort after the last one may be on the next page.
+            let position = page.binary_search_by_key(&&[&found.stem, TAIL].concat(), |it| &it.key);
+            found.seen.has_no_tail = is_sorted && position.is_err_and(|it| it < page.len());
+            found
+        };
+        page.iter().filter_map(|entry| self.next(entry.clone())).map(with_its_tail).collect()
+    }
+
     fn next(&mut self, entry: Listed) -> Option<Found> {
         self.starts.retain(|earlier| entry.key.starts_with(&earlier.key));
         let earlier = |key: &str| self.starts.iter().find(|earlier| earlier.key == key);
@@ -47,7 +58,7 @@ impl Pairing {
         let found = entry.key.strip_suffix(INFO).or(set_aside).map(|stem| Found {
             stem: stem.into(),
             is_set_aside: set_aside.is_some(),
-            object: earlier(stem).cloned(),
+            seen: Seen { object: earlier(stem).cloned(), has_no_tail: false },
             is_finished: earlier(stem).is_some_and(|object| {
                 object.modified.map(|at| at + MAX_HEAD_START) >= entry.modified
             }),
@@ -62,7 +73,7 @@ impl Uploads for MultipartStore {
     async fn upload(&self, id: &UploadId) -> Result<Option<Upload>> {
         let Some(info) = self.find_info(id).await? else { return Ok(None) };
         let whole_id = Some(self.id_of(&info)).filter(|whole| whole != id && info.record.is_ok());
-        Ok(Some(Upload { whole_id, ..self.describe(&info, None).await? }))
+        Ok(Some(Upload { whole_id, ..self.describe(&info, Seen::default()).await? }))
     }
 
     fn upload_ids(&self, start: &str) -> Batches<UploadId> {
@@ -104,10 +115,7 @@ impl MultipartStore {
             }
         };
         let mut pairing = Pairing::default();
-        let pair = move |page: Vec<Listed>| {
-            let found: Vec<_> = page.into_iter().filter_map(|entry| pairing.next(entry)).collect();
-            stream::iter(found).map(Ok)
-        };
+        let pair = move |page: Vec<Listed>| stream::iter(pairing.next_page(&page)).map(Ok);
         stream::once(async { paged(read_page) }).flatten().map_ok(pair).try_flatten()
     }
 
@@ -135,7 +143,7 @@ impl MultipartStore {
     /// Reads one listed upload. That takes one request if the upload is finished. Fails only if the
     /// store does not answer, and returns any other error with the upload.
     async fn read_found(self, found: Found) -> Result<Option<ListedUpload>> {
-        let Found { stem, is_set_aside, object, .. } = found;
+        let Found { stem, is_set_aside, seen, .. } = found;
         let name = stem.strip_prefix(&self.profile.root).unwrap_or(&stem);
         let mut id = UploadId::new(name).unwrap_or_else(|_| UploadId::standing_for(name));
         let read = async {
@@ -146,7 +154,7 @@ impl MultipartStore {
             if info.record.is_err() && self.bucket.stat(&its_own_info).await?.is_some() {
                 return Ok(None);
             }
-            self.describe(&info, object).await.map(Some)
+            self.describe(&info, seen).await.map(Some)
         };
         match read.await {
             Err(error) if error.kind() == ErrorKind::Unavailable => Err(error),
@@ -178,9 +186,21 @@ mod tests {
             |key: &str| Listed { key: key.into(), size: 0, modified: None, etag: String::new() };
         let found = keys.into_iter().filter_map(|key| pairing.next(entry(key)));
         let found: Vec<_> =
-            found.map(|it| (it.stem, it.object.is_some(), it.is_set_aside)).collect();
+            found.map(|it| (it.stem, it.seen.object.is_some(), it.is_set_aside)).collect();
         let expected =
             [("a-2", true, false), ("a.b", false, false), ("a", true, false), ("b", false, true)];
         assert_eq!(found, expected.map(|(stem, object, aside)| (stem.to_owned(), object, aside)));
+    }
+
+    #[test]
+    fn a_tail_counts_as_missing_only_if_it_would_be_on_the_page() {
+        let entry =
+            |key: &str| Listed { key: key.into(), size: 0, modified: None, etag: String::new() };
+        let page = ["a.info", "a.part", "b.info", "c.info"].map(entry);
+        let found = Pairing::default().next_page(&page);
+        assert_eq!(
+            Vec::from_iter(found.iter().map(|it| it.seen.has_no_tail)),
+            [false, true, false]
+        );
     }
 }

@@ -16,7 +16,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::freeing::is_blocked;
-use super::stored::{Bytes, Info, WRITTEN_AT};
+use super::stored::{Bytes, Info, Seen, WRITTEN_AT};
 use super::{INFO, MultipartStore, Record, TAIL};
 use crate::lock::name::SET_ASIDE_INFO;
 use crate::lock::{InfoDamage, PruneEvidence, PrunePermit, ReasonToKeep, Upload, UploadId};
@@ -106,7 +106,7 @@ impl MultipartStore {
             is_open: None,
         };
         let Ok(record) = &info.record else { return Ok(evidence) };
-        let bytes = self.read_bytes(info, record).await?;
+        let bytes = self.read_bytes(info, record, &Seen::default()).await?;
         evidence.upload = self.upload_from(info, record, &bytes);
         evidence.objection = match &bytes {
             _ if info.is_set_aside && bytes.is_being_deleted() => {
@@ -189,7 +189,7 @@ impl MultipartStore {
     /// Whether a prune has begun to free the parts of the upload whose `info` is set aside.
     async fn is_freed(&self, info: &Info) -> Result<bool> {
         let Ok(record) = &info.record else { return Ok(false) };
-        Ok(self.read_bytes(info, record).await?.is_being_deleted())
+        Ok(self.read_bytes(info, record, &Seen::default()).await?.is_being_deleted())
     }
 
     async fn delete(&self, stem: &str, suffix: &str) -> Result<()> {

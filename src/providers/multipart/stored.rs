@@ -44,6 +44,15 @@ pub(super) struct Parts {
     pub tail: Option<Listed>,
 }
 
+/// What a listing has already shown of an upload, so that we need not ask again.
+#[derive(Debug, Default)]
+pub(super) struct Seen {
+    /// The object that has the upload's key.
+    pub object: Option<Listed>,
+    /// True only if the listing has shown that there is no tail.
+    pub has_no_tail: bool,
+}
+
 impl Record {
     pub(super) fn multipart(&self) -> Multipart {
         Multipart { key: self.key.clone(), id: self.multipart_id.clone() }
@@ -160,7 +169,12 @@ impl MultipartStore {
     /// Finds the upload's bytes. A server deletes the tail before it stores the next part, and ends
     /// the multipart upload when it makes the object. In the order of these reads, we therefore
     /// count no byte twice, and miss no object.
-    pub(super) async fn read_bytes(&self, info: &Info, record: &Record) -> Result<Bytes> {
+    pub(super) async fn read_bytes(
+        &self,
+        info: &Info,
+        record: &Record,
+        seen: &Seen,
+    ) -> Result<Bytes> {
         let Some(parts) = self.bucket.parts(&record.multipart()).await? else {
             // An older object of another size is the file of an earlier upload with the same key.
             let may_be_ours =
@@ -168,7 +182,11 @@ impl MultipartStore {
             let object = self.bucket.stat(&record.key).await?.filter(may_be_ours);
             return Ok(object.map_or(Bytes::Nowhere, Bytes::Joined));
         };
-        let tail = self.bucket.stat(&[&info.stem, TAIL].concat()).await?;
+        let tail = if seen.has_no_tail {
+            None
+        } else {
+            self.bucket.stat(&[&info.stem, TAIL].concat()).await?
+        };
         // An upload with no parts may be finished too. SeaweedFS gives an empty list for one that
         // has ended, and tusd writes a concatenation of small uploads directly.
         if parts.is_empty()
@@ -180,9 +198,8 @@ impl MultipartStore {
         Ok(Bytes::Parts(Parts { parts, tail }))
     }
 
-    /// Describes an upload as a listing shows it. `object` is the object with its key, if a listing
-    /// has shown one.
-    pub(super) async fn describe(&self, info: &Info, object: Option<Listed>) -> Result<Upload> {
+    /// Describes an upload as a listing shows it.
+    pub(super) async fn describe(&self, info: &Info, seen: Seen) -> Result<Upload> {
         let record = match &info.record {
             Ok(record) => record,
             Err(damage) => {
@@ -192,9 +209,9 @@ impl MultipartStore {
                 });
             }
         };
-        let bytes = match object.filter(|object| info.has_made(object)) {
+        let bytes = match seen.object.clone().filter(|object| info.has_made(object)) {
             Some(object) => Bytes::Joined(object),
-            None => self.read_bytes(info, record).await?,
+            None => self.read_bytes(info, record, &seen).await?,
         };
         let upload = self.upload_from(info, record, &bytes);
         if !info.is_set_aside {
