@@ -63,7 +63,7 @@ pub fn process(pid: i32) -> Process {
         pid,
         inner_pid: None,
         command: "server".into(),
-        age: Duration::from_secs(3600),
+        started_at: NOW - Duration::from_secs(3600),
         state: ProcessState::Running,
         open: Some(OpenData { is_writing: true, descriptor: Some(9), position: Some(0) }),
     }

@@ -1,7 +1,8 @@
 //! A process on this host that holds a lock, or that has an upload's data open.
 
 use std::fmt;
-use std::time::Duration;
+
+use super::Timestamp;
 
 /// Identifies a file by its device and inode numbers. This works even if the file has a different
 /// path inside a container.
@@ -28,8 +29,8 @@ pub struct Process {
     pub inner_pid: Option<i32>,
     /// The program's name. The arguments are left out, because they could contain a secret.
     pub command: String,
-    /// The time since the process started.
-    pub age: Duration,
+    /// When the process started.
+    pub started_at: Timestamp,
     /// Whether the process is running, is stopped or has exited.
     pub state: ProcessState,
     /// How the process has opened the upload's data. `None` if we do not see that the process has

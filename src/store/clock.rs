@@ -145,7 +145,12 @@ impl StoreClock {
     /// lease (a lock with an expiry time) has expired. A fast clock then cannot make a valid lease
     /// look expired.
     pub fn earliest(&self) -> Timestamp {
-        self.node.now().shifted(self.offset_ms().min(0))
+        self.earliest_at(self.node.now())
+    }
+
+    /// Returns what [`earliest`](Self::earliest) returned when our own clock showed `time`.
+    pub(crate) fn earliest_at(&self, time: Timestamp) -> Timestamp {
+        time.shifted(self.offset_ms().min(0))
     }
 
     /// Returns our time or the store's time, whichever is later. Use this to compute when our own

@@ -347,7 +347,7 @@ impl Case<'_> {
     /// On a local disk we compare closely. A container restarts within a second, and its new tusd
     /// has the same pid as the one that crashed.
     fn why_orphaned(&self) -> Option<String> {
-        let Process { command, age, state, open, .. } = self.artifact.process.as_deref()?;
+        let Process { command, started_at, state, open, .. } = self.artifact.process.as_deref()?;
         if *state == ProcessState::Zombie {
             return Some(format!("{command} has exited and is a zombie process"));
         }
@@ -356,12 +356,13 @@ impl Case<'_> {
         } else {
             (STALL, self.policy.margin)
         };
-        if open.is_some() || self.idle_time_below(recently.max(*age)).is_some() {
+        let age = self.now.since(*started_at);
+        if open.is_some() || self.idle_time_below(recently.max(age)).is_some() {
             return None;
         }
         let lock_age = self.now.since(self.artifact.written_at?);
-        (lock_age > *age + margin).then(|| {
-            format!("{command} started {} ago, and the lock is {} old", Span(*age), Span(lock_age))
+        (lock_age > age + margin).then(|| {
+            format!("{command} started {} ago, and the lock is {} old", Span(age), Span(lock_age))
         })
     }
 

@@ -97,7 +97,7 @@ fn a_verdict_says_whether_it_blocks_and_how_it_ends() {
 /// Returns a pid file that is two days old. Its pid belongs to a process that is `age_secs` old,
 /// and bytes last reached the upload `idle_ms` ago.
 fn reused_pid(age_secs: u64, idle_ms: i64, open: Option<OpenData>) -> Artifact {
-    let process = Process { age: Duration::from_secs(age_secs), open, ..process(7) };
+    let process = Process { started_at: NOW - Duration::from_secs(age_secs), open, ..process(7) };
     Artifact {
         process: Some(Box::new(process)),
         last_bytes_at: Some(NOW.shifted(-idle_ms)),

@@ -46,7 +46,8 @@ pub(super) fn find(folders: &Arc<Folders>, lock: &mut Artifact, id: &UploadId, p
     let found = user.map_or_else(|| look_up(folders, lock, id, pid), Found::Alive);
     let liveness = match found {
         Found::Alive(process) => {
-            lock.process = Some(process.into());
+            let started_at = start_of(folders, &process);
+            lock.process = Some(Process { started_at, ..process }.into());
             Liveness::Alive
         }
         Found::Hidden => Liveness::Alive,
@@ -61,6 +62,11 @@ pub(super) fn find(folders: &Arc<Folders>, lock: &mut Artifact, id: &UploadId, p
     };
     lock.evidence = Evidence::Pid(pid, liveness);
     lock.is_not_waiting_for_bytes = !lock.is_unnamed_hold && is_in_a_hook(lock);
+}
+
+/// Returns when `process` started, by the clock with which we judge the times of the store's files.
+fn start_of(folders: &Folders, process: &Process) -> Timestamp {
+    folders.root.clock.earliest_at(process.started_at)
 }
 
 /// The result of looking up the pid in a lock.
@@ -99,11 +105,11 @@ fn look_up(folders: &Arc<Folders>, lock: &Artifact, id: &UploadId, pid: i32) -> 
         namespace.is_some() && servers.iter().any(|server| server.namespace == namespace)
     };
     if let Some(process) = in_containers.clone().find(is_beside_a_server) {
-        // The list of processes may be older than the lock, so we read the age again.
+        // The list of processes may be older than the lock, so we read the process again.
         let Some(process) = describe(process.pid) else { return Found::Dead };
         // Every container has the same small pids. If this process is old enough to be the holder,
         // the lock may still belong to a dead server in another container.
-        if lock.age() <= Some(process.age) && is_unfinished(folders, id) {
+        if lock.written_at >= Some(start_of(folders, &process)) && is_unfinished(folders, id) {
             return Found::Unchecked(format!(
                 "{process} has that pid, but does not have the upload open"
             ));
@@ -117,7 +123,7 @@ fn look_up(folders: &Arc<Folders>, lock: &Artifact, id: &UploadId, pid: i32) -> 
     let margin = folders.root.profile.timing.margin;
     let here = describe(pid).filter(|_| exists_here && !is_a_kernel_thread(pid));
     let mut candidates = in_containers.chain(&here);
-    match candidates.find(|it| lock.age() <= Some(it.age + margin)) {
+    match candidates.find(|it| lock.written_at >= Some(start_of(folders, it) - margin)) {
         Some(candidate) => Found::Unchecked(format!(
             "no tusd that is known here has that pid, but the holder may be {candidate}"
         )),

@@ -63,10 +63,8 @@ fn artifact(locks: &OpenFolder, id: &UploadId, stat: &Stat, lock: KernelLock) ->
 /// not change that time. But if the file is older than the holder's process, the file was left by a
 /// crash, and we use its modification time.
 fn held(locks: &OpenFolder, id: &UploadId, stat: &Stat, pid: Option<i32>) -> Artifact {
-    let now = locks.root().clock.earliest();
-    let holder = pid.and_then(describe);
-    let is_made_by_holder =
-        |born: &Timestamp| holder.is_none_or(|holder| now.since(*born) <= holder.age);
+    let started_at = pid.and_then(describe).map(|it| locks.root().clock.earliest_at(it.started_at));
+    let is_made_by_holder = |born: &Timestamp| started_at <= Some(*born);
     let made_at = stat.born.filter(is_made_by_holder).unwrap_or(stat.modified);
     let lock = artifact(locks, id, stat, KernelLock::Taken(pid));
     // The second argument is the lock's version. It consists of the inode and the creation time, so

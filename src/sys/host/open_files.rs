@@ -104,10 +104,10 @@ impl OpenFiles {
             let name = file.path.strip_prefix(root?).ok()?.to_str()?;
             Some(DataFile { id: file.id, name: name.into() })
         };
-        let age = describe(self.pid).map(|process| process.age).unwrap_or_default();
+        let started_at = describe(self.pid).map(|process| process.started_at);
         Writes {
             files: written.iter().filter_map(in_the_store).collect(),
-            writer_started_at: Timestamp::from(SystemTime::now()) - age,
+            writer_started_at: started_at.unwrap_or_else(|| SystemTime::now().into()),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 use std::sync::OnceLock;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use nix::time::{ClockId, clock_gettime};
 use procfs::Lock;
@@ -181,6 +181,7 @@ pub fn describe(pid: i32) -> Option<Process> {
     // are several, the last one is its pid inside its container.
     let pids = process.status().ok()?.nspid.unwrap_or_default();
     let uptime = Duration::from(clock_gettime(ClockId::CLOCK_BOOTTIME).ok()?);
+    let booted_at = Timestamp::from(SystemTime::now()) - uptime;
     let started = Duration::from_millis(stat.starttime * 1000 / procfs::ticks_per_second());
     let state = match stat.state {
         'T' => ProcessState::Stopped,
@@ -191,7 +192,7 @@ pub fn describe(pid: i32) -> Option<Process> {
         pid,
         inner_pid: pids.into_iter().skip(1).last(),
         command: stat.comm,
-        age: uptime.saturating_sub(started),
+        started_at: booted_at + started,
         state,
         open: None,
     })

@@ -9,7 +9,7 @@ use super::{at, gauge, identity, run};
 use crate::hold::Holder;
 use crate::support::client::Patch;
 use crate::support::peer::{IN_A_CONTAINER, Launch, Peer};
-use crate::support::{Backend, Planted, Site, eventually, id, secs};
+use crate::support::{Backend, Planted, Site, eventually, id, millis, secs};
 
 const SOON_GIVING_UP: &str = "-acquire-lock-timeout 1s";
 
@@ -28,6 +28,24 @@ async fn as_root_the_crash_of_a_tusd_peer_is_swept_and_pages_nobody() {
     assert_eq!(gauge(at(&site.address, "ls"), "stalled_uploads").await, Some(0.0));
     run(&site.address, "sweep").await.exits(0).on_stdout("Removed 1");
     assert!(!site.has(&format!("{}.lock", patch.id)).await);
+}
+
+/// The new tusd has the pid of the one that crashed. Here tuslock needs seconds to list the
+/// processes, as on a busy host, and that must not make the new tusd look older than the lock.
+#[tokio::test]
+#[ignore = "needs root, strace and a tus server: tests/run"]
+async fn as_root_under_strace_a_slow_look_sees_that_a_tusd_peer_has_restarted() {
+    let site = Site::new(Backend::Tusd).await;
+    let launch = Launch { under: IN_A_CONTAINER, ..Launch::default() };
+    let peer = launch.tusd(&site).await;
+    let patch = Patch::begin(&peer, &site).await;
+    peer.kill().await;
+    tokio::time::sleep(millis(200)).await;
+    let _restarted = launch.tusd(&site).await;
+
+    let slowly = "strace -f -qq -o /dev/null -P /proc -e inject=getdents64:delay_exit=1s";
+    let shown = site.tuslock(&format!("show {} --json", patch.id)).under(slowly).run().await;
+    assert_eq!(shown.exits(0).record("diagnosis")["verdict"], "orphaned");
 }
 
 /// Holds a new upload with no flag, and checks that the server is kept out until the hold ends.
