@@ -90,3 +90,25 @@ fn read_exclusive() -> io::Result<Vec<Lock>> {
     locks.retain(|lock| lock.lock_type == LockType::FLock);
     Ok(locks)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The lock is real. The second file is described as btrfs describes a file in another
+    /// subvolume: it has the same inode number, and a device number of its own.
+    #[test]
+    fn a_lock_in_another_subvolume_of_btrfs_is_not_taken_for_this_files() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        file.as_file().lock().unwrap();
+        let (locked, mut mount) = (Stat::of_path(file.path()).unwrap(), Mount::of(file.path()));
+        mount.kind = "btrfs".into();
+        let mut twin = locked;
+        twin.id.device = u64::MAX;
+
+        let is_locked =
+            |file| Flocks::default().on(file, &mount, locked.modified).unwrap().is_some();
+        assert!(is_locked(&locked));
+        assert!(!is_locked(&twin));
+    }
+}
