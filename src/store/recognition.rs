@@ -110,9 +110,11 @@ impl<'a> Recogniser<'a> {
             sure.extend(further.into_iter().flatten().filter(|it| it.sign.is_sure));
         }
         if sure.is_empty() {
-            // A weak sign loses only against a store directly below it.
+            // A weak sign that supports the operator's scheme loses only against a store directly
+            // below it. Without a scheme, nothing but the folder's empty subfolders speaks for it.
+            let is_supported = weak.is_some() && !has_no_scheme;
             let refutes =
-                |store: &Path| looks_below && (weak.is_none() || store.parent() == Some(path));
+                |store: &Path| looks_below && (!is_supported || store.parent() == Some(path));
             sure.extend(self.sighting_below(&sample, refutes));
         }
         // A running server supplies the sign that a new store does not have yet. It must not change

@@ -79,17 +79,20 @@ pub(super) fn identify(
             "state the server with a scheme such as tusd:. For tus-java-server, create locks/ as its user",
         ));
     }
+    let lock_names = FolderSample::take(&root.locks).ok();
     // An upload of this server is a folder, which is a sure sign even if its info is missing.
-    identity.has_a_sure_sign = true;
+    identity.has_a_sure_sign |= uploads.iter().chain(&lock_names).any(|it| !it.is_empty());
 
     // Reading locks and processes takes time, so we do it only if a decision depends on it.
     let is_lock_folder_ours = root.our_lock_folder_marker().is_some();
     let reads_locks = root.is_examined_fully || mechanism.is_some() || is_lock_folder_ours;
-    let locks = if reads_locks { sample_of_server_locks(folders) } else { Vec::new() };
+    let names_to_read = lock_names.as_ref().filter(|_| reads_locks);
+    let locks = names_to_read.map_or_else(Vec::new, |names| server_locks(folders, names));
     if let Some(lock) = locks.iter().max_by_key(|lock| (is_held(root, lock), lock.written_at)) {
         identity.version = version_of(lock);
     }
-    identity.locking = if let Some(name) = lease_of_another_server(folders) {
+    let foreign_lease = lock_names.and_then(|names| lease_of_another_server(folders, &names));
+    identity.locking = if let Some(name) = foreign_lease {
         let evidence = format!("locks/{name} is a lock of a server that tuslock does not know");
         Known::because(Locking::Unsupported, evidence)
     } else if !locks.is_empty() || has_lock_folder && !is_lock_folder_ours {
@@ -106,18 +109,16 @@ pub(super) fn identify(
         .or_else(|| locks.iter().find_map(|lock| other_kind_in_use(root, lock)));
 }
 
-/// Reads the first entries of the lock folder, and returns the locks that servers have made.
-fn sample_of_server_locks(folders: &Arc<Folders>) -> Vec<Artifact> {
-    let (Ok(locks), Ok(sample)) = (folders.locks(), FolderSample::take(&folders.root.locks)) else {
-        return Vec::new();
-    };
+/// Reads the entries in a `sample` of the lock folder, and returns the locks that servers have made.
+fn server_locks(folders: &Arc<Folders>, sample: &FolderSample) -> Vec<Artifact> {
+    let Ok(locks) = folders.locks() else { return Vec::new() };
     let artifacts = sample.names().filter_map(|name| entry::read(&locks, name));
     artifacts.filter(|it| it.is_a_servers_lock()).collect()
 }
 
 /// Reads a few leases. If none of them has the form of this server, returns the name of one.
-fn lease_of_another_server(folders: &Arc<Folders>) -> Option<String> {
-    let (locks, sample) = (folders.locks().ok()?, FolderSample::take(&folders.root.locks).ok()?);
+fn lease_of_another_server(folders: &Arc<Folders>, sample: &FolderSample) -> Option<String> {
+    let locks = folders.locks().ok()?;
     let mut name = None;
     for lease in sample.names_ending_with(".lock").filter_map(|it| entry::read(&locks, it)) {
         match lease.evidence {
