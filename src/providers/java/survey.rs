@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use futures::future::{join_all, try_join_all};
 
-use super::objects::{METADATA_PREFIX, Objects, metadata_root};
+use super::objects::{METADATA_PREFIX, Objects, SAMPLE, metadata_root};
 use super::sighting::{Contents, Sighting, look_at};
 use crate::lock::{Identity, Known, Locking, MissingEvidence, Remedy};
 use crate::providers::ALLOW_EMPTY;
@@ -46,6 +46,7 @@ pub async fn survey(
         is_metadata_stated: options.settings.get(&METADATA_PREFIX).is_some(),
         allows_empty: options.settings.is_on(&ALLOW_EMPTY),
         seen: Vec::new(),
+        has_skipped_neighbours: false,
     };
     let identity = if options.purpose == Purpose::Scratch {
         survey.as_stated("it is our own scratch prefix")
@@ -71,6 +72,8 @@ struct Survey<'a, S> {
     allows_empty: bool,
     /// Each prefix that we have looked at, and what it contains.
     seen: Vec<(String, Contents)>,
+    /// Whether the uploads' prefix has more prefixes beside it than we look into.
+    has_skipped_neighbours: bool,
 }
 
 impl<S: Objects> Survey<'_, S> {
@@ -99,8 +102,8 @@ impl<S: Objects> Survey<'_, S> {
             self.look_at(nearby).await?;
         }
         if let Some(info) = self.our_info().filter(|_| !self.allows_empty) {
-            let others = self.lock_prefixes_in(parent_of(folder_of(info.key()))).await?;
-            self.look_at(others).await?;
+            let parent = parent_of(folder_of(info.key())).to_owned();
+            self.look_for_locks_in(&parent, self.is_usual_for(info)).await?;
         }
         if let Some(identity) = self.decide() {
             return Ok(identity);
@@ -173,18 +176,26 @@ impl<S: Objects> Survey<'_, S> {
         })
     }
 
-    /// Lists the prefixes directly in `parent` whose names suggest locks. The server may use one of
-    /// them instead of ours.
-    async fn lock_prefixes_in(&self, parent: &str) -> Result<Vec<String>> {
-        let names = match self.store.level(parent).await {
+    /// Looks into the prefixes directly in `parent`, because the server may lock in one of them
+    /// instead of ours. If our prefix `is_usual`, we look only where the name suggests locks.
+    async fn look_for_locks_in(&mut self, parent: &str, is_usual: bool) -> Result<()> {
+        let mut names = match self.store.level(parent).await {
             Err(error) if error.kind() == ErrorKind::Denied => Vec::new(),
             names => names?,
         };
-        let suggests_locks = |name: &String| {
-            let last_part = name.strip_prefix(parent).unwrap_or_default().to_lowercase();
-            last_part.ends_with('/') && last_part.contains("lock")
+        let is_cut_off = names.len() >= SAMPLE.into();
+        let suggests_locks = |name: &str| {
+            name.strip_prefix(parent).is_some_and(|it| it.to_lowercase().contains("lock"))
         };
-        Ok(names.into_iter().filter(suggests_locks).take(MAX_DISTANT_PREFIXES).collect())
+        names.retain(|name| name.ends_with('/') && (!is_usual || suggests_locks(name)));
+        names.sort_by_key(|name| !suggests_locks(name));
+        self.has_skipped_neighbours = is_cut_off || names.len() > MAX_DISTANT_PREFIXES;
+        self.look_at(names.into_iter().take(MAX_DISTANT_PREFIXES)).await
+    }
+
+    /// Whether our prefix is where the server that wrote `info` locks by default.
+    fn is_usual_for(&self, info: &Sighting) -> bool {
+        self.has_the_usual_name() && parent_of(folder_of(info.key())) == self.parent
     }
 
     /// Lists the first objects and prefixes beside the lock prefix, and at the top of the bucket.
@@ -209,12 +220,14 @@ impl<S: Objects> Survey<'_, S> {
             java => java.key().starts_with(self.root),
         };
         // A lock beside our prefix or beside the uploads, or a whole store inside our prefix, shows
-        // that the prefix is wrong.
+        // that the prefix is wrong. If our prefix is not the usual one, so does any other lock.
+        let is_unusual = self.our_info().is_some_and(|info| !self.is_usual_for(info));
         let of_the_uploads = self.our_info().map(|info| parent_of(folder_of(info.key())));
         let contrary = self.sightings().filter(counts).find(|it| {
             let is_beside =
                 [Some(self.parent), of_the_uploads].contains(&Some(parent_of(folder_of(it.key()))));
-            it.key().starts_with(self.root) || is_beside && matches!(it, Sighting::JavaLock(_))
+            let is_a_lock = matches!(it, Sighting::JavaLock(_));
+            it.key().starts_with(self.root) || is_a_lock && (is_beside || is_unusual)
         });
         if let Some(info) = self.our_info().filter(|_| contrary.is_none()) {
             return Some(self.idle_java(info));
@@ -245,7 +258,10 @@ impl<S: Objects> Survey<'_, S> {
 
     /// The identity of a Java server that has uploads, but holds no lock right now.
     fn idle_java(&self, info: &Sighting) -> Identity {
-        let is_usual = self.has_the_usual_name() && parent_of(folder_of(info.key())) == self.parent;
+        let mut identity = self.java(info);
+        if self.is_usual_for(info) || self.allows_empty {
+            return identity;
+        }
         let doubt = MissingEvidence::new(
             format!(
                 "no server has a lock under {} now, and that is not the usual prefix for its uploads",
@@ -253,8 +269,11 @@ impl<S: Objects> Survey<'_, S> {
             ),
             "check the prefix. If the servers do lock there, add --allow-empty",
         );
-        let is_sure = is_usual || self.allows_empty;
-        Identity { why_holds_may_fail: (!is_sure).then_some(doubt), ..self.java(info) }
+        // The prefix may be mistyped. "No locks" is then still true if no other prefix has one.
+        if self.has_skipped_neighbours {
+            identity.locking = Err(doubt.clone().unless_a_lock_is_seen());
+        }
+        Identity { why_holds_may_fail: Some(doubt), ..identity }
     }
 
     fn java(&self, sighting: &Sighting) -> Identity {

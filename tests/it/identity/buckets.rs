@@ -6,12 +6,14 @@ use serde_json::json;
 use super::{at, gauge, run};
 use crate::support::peer::Launch;
 use crate::support::proxy::{Fault, Request};
-use crate::support::{Backend, Site, id, now, secs};
+use crate::support::{Backend, Planted, Site, id, now, secs};
 
 on_backends!([minio, azurite]:
     a_wrong_prefix_leads_to_the_right_one,
     an_empty_bucket_is_javas,
     a_lock_under_another_prefix_is_not_missed,
+    an_unusual_prefix_has_no_locks_only_if_no_other_prefix_can_have_them,
+    the_bytes_of_javas_duplicates_are_counted_once,
     opening_a_large_bucket_takes_no_more_requests_than_a_small_one,
 );
 on_backends!([minio]:
@@ -115,7 +117,12 @@ async fn a_denied_delete_names_the_right_to_delete(backend: Backend) {
 }
 
 async fn a_lock_under_another_prefix_is_not_missed(backend: Backend) {
-    for (real, typed) in [("/tus-locks", ""), ("/locks", "/staging/locks")] {
+    for (real, typed) in [
+        ("/tus-locks", ""),
+        ("/locks", "/staging/locks"),
+        ("/leases", "/leasse"),
+        ("/tus/locks", "/tus-locks"),
+    ] {
         let site = Site::in_own_bucket(backend).await;
         site.raw.put(&site.info_name(&id(1)), r#"{"offset":1,"length":9}"#).await;
         let right = site.address.replace("/locks", real);
@@ -123,4 +130,25 @@ async fn a_lock_under_another_prefix_is_not_missed(backend: Backend) {
         let _lock = site_of_java.lock(&id(1)).await;
         run(&bucket(&site, typed), &format!("hold {} -- echo ran", id(1))).await.fails(4, &right);
     }
+}
+
+async fn an_unusual_prefix_has_no_locks_only_if_no_other_prefix_can_have_them(backend: Backend) {
+    let site = Site::in_own_bucket(backend).await;
+    site.raw.put(&site.info_name(&id(1)), r#"{"offset":1,"length":9}"#).await;
+    run(&bucket(&site, "/leases"), "sweep").await.exits(0);
+
+    fill(&site, 20, |n| format!("folder-{n}/photo.png")).await;
+    run(&bucket(&site, "/leases"), "sweep").await.exits(4).on_stderr("--allow-empty");
+    run(&bucket(&site, "/leases"), "sweep --allow-empty").await.exits(0);
+    run(&bucket(&site, ""), "sweep").await.exits(0);
+}
+
+async fn the_bytes_of_javas_duplicates_are_counted_once(backend: Backend) {
+    let site = Site::in_own_bucket(backend).await;
+    Planted::complete("parent").plant(&site).await;
+    let more = json!({"duplicatesUploadId": "parent"});
+    Planted { more, ..Planted::complete("child") }.plant(&site).await;
+    let listed = run(&bucket(&site, ""), "uploads --json").await.exits(0);
+    assert_eq!(listed.of_uploads("state"), ["child=complete", "parent=complete"]);
+    assert_eq!(listed.record("summary")["bytes"], 1000);
 }
