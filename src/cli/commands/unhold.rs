@@ -11,8 +11,9 @@ use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::{Suggestions, count};
 use crate::cli::settings::Use;
 use crate::engine::hold::StoredHold;
+use crate::engine::{self, Ability};
 use crate::error::Hint;
-use crate::lock::{Refusal, UploadId};
+use crate::lock::{Artifact, Refusal, UploadId};
 use crate::store::Store;
 
 #[derive(clap::Args)]
@@ -40,13 +41,14 @@ struct Record<'a> {
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let spec = context.store(Use { changes: true, ..Use::default() }).await?;
     let store = spec.open().await?;
-    let stored = find(&store, &args.hold).await?;
+    let suggestions = context.suggestions(&spec);
+    let stored = find(&store, &args.hold, &suggestions).await?;
     context.interrupt.listen()?;
     let hold = &*stored.owner.hold;
     let audit = Audit::open(context, "unhold", store.profile(), args.reason.as_deref())?;
     let audit = HoldsAudit { audit, view: &store, ids: &stored.uploads };
     audit.before("unhold", Some(hold)).await?;
-    let ended = end(&store, &stored, &context.suggestions(&spec)).await;
+    let ended = end(&store, &stored, &suggestions).await;
     audit.after("unhold", Some(hold), ended.as_ref().map(|()| "ended")).await?;
     ended.map_err(|failure| context.interrupt.explain(failure))?;
 
@@ -73,24 +75,42 @@ async fn end(store: &Store, stored: &StoredHold, suggestions: &Suggestions) -> R
     })
 }
 
-/// Finds the hold with this id in the store. Fails with a usage error if there is none.
-async fn find(store: &Store, hold: &str) -> Result<StoredHold, Failure> {
+/// Finds the hold with this id in the store. Fails if there is none, or if we cannot tell.
+async fn find(store: &Store, hold: &str, suggestions: &Suggestions) -> Result<StoredHold, Failure> {
     store.learn_clock().await?;
-    StoredHold::find(store, hold).await?.ok_or_else(|| {
-        Failure::usage(
-            format!(
-                "there is no hold {hold:.40} in {}: it has ended, or never existed",
-                store.profile().address
-            ),
-            "ls lists each hold with its id",
-        )
-    })
+    if let Some(stored) = StoredHold::find(store, hold).await? {
+        return Ok(stored);
+    }
+    Ability::SeeLocks.check(store)?;
+    if let Some((upload, hold)) = hold_on_the_upload(store, hold).await {
+        let lead =
+            format!("its hold is {hold}, which may cover other uploads too. To see that hold");
+        let hint = Hint::command(&lead, &suggestions.command("show", Some(&hold), &[]));
+        return Err(Failure::usage(format!("{upload} is an upload, and not a hold"), hint));
+    }
+    let address = &store.profile().address;
+    Err(Failure::usage(
+        format!("there is no hold {hold:.40} in {address}: it has ended, or never existed"),
+        "ls lists each hold with its id",
+    ))
+}
+
+/// If `text` names an upload that an operator holds, returns the ids of the upload and of its hold.
+async fn hold_on_the_upload(store: &Store, text: &str) -> Option<(UploadId, String)> {
+    let upload = engine::resolve_one(store, text).await.ok()?.id;
+    let locks = store.inspect(&upload).await.ok()?;
+    let hold = locks.iter().flat_map(Artifact::owners).next()?.hold.clone();
+    Some((upload, hold))
 }
 
 /// Finds the hold with this id. Fails if the hold does not exist, has expired, or is missing from
 /// one of the uploads that it locked.
-pub async fn find_unbroken(store: &Store, hold: &str) -> Result<StoredHold, Failure> {
-    let stored = find(store, hold).await?;
+pub async fn find_unbroken(
+    store: &Store,
+    hold: &str,
+    suggestions: &Suggestions,
+) -> Result<StoredHold, Failure> {
+    let stored = find(store, hold, suggestions).await?;
     stored.check_is_unbroken(store)?;
     Ok(stored)
 }

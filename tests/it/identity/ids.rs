@@ -86,3 +86,14 @@ async fn an_id_that_starts_with_a_dash_can_be_held() {
     Planted::abandoned("-Zm9vYmFy").plant(&site).await;
     site.run("hold -- -Zm9vYmFy -- echo ran").await.exits(0).on_stdout("ran");
 }
+
+#[tokio::test]
+async fn unhold_of_an_upload_names_its_hold_and_ends_nothing() {
+    let site = Site::new(Backend::Lease).await;
+    let upload = Planted::abandoned("0123456789abcdef").plant(&site).await;
+    let held =
+        site.run(&format!("hold {upload} --detach --ttl 1h --mechanism lease")).await.exits(0);
+    let hold = held.stdout.trim();
+    site.run("unhold 01234567").await.fails(2, "is an upload").on_stderr(hold);
+    site.run(&format!("unhold {hold}")).await.exits(0);
+}

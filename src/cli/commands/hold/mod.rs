@@ -56,7 +56,7 @@ async fn hold(
     let store = spec.open().await?;
     let suggestions = context.suggestions(&spec);
     let stored = match &args.resume {
-        Some(hold) => Some(unhold::find_unbroken(&store, hold).await?),
+        Some(hold) => Some(unhold::find_unbroken(&store, hold, &suggestions).await?),
         None => None,
     };
     let ids = match &stored {
