@@ -13,7 +13,8 @@ use crate::providers::folder::{
 };
 use crate::providers::{ALLOW_EMPTY, tusd};
 use crate::store::{
-    Address, Flag, Options, Provider, Result, Scheme, Server, Setting, SettingKind, Sign, Store,
+    Address, Error, ErrorKind, Exclusion, Flag, Options, Provider, Result, Scheme, Server, Setting,
+    SettingKind, Sign, Store,
 };
 use crate::sys::{FolderPath, FolderSample};
 
@@ -85,6 +86,13 @@ impl Provider for Node {
         sign: Option<Sign>,
     ) -> Result<Store> {
         Ok(FolderStore::open(address, options, sign, find_parts).await?.to_store())
+    }
+
+    async fn prepare_simulation(&self, _: &Address, _: &mut Options) -> Result<Exclusion> {
+        let why =
+            "this store's server cannot be simulated: Node's server keeps its locks in memory";
+        Err(Error::new(ErrorKind::Unsupported, why)
+            .with_hint("run one replica, or send all requests for an upload to the same replica"))
     }
 }
 
