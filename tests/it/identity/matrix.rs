@@ -113,7 +113,11 @@ impl Scene {
         let info = json!({"id": busy, "offset": 5, "length": 9, "storage": "file_storage"});
         site.raw.put(&site.info_name(&busy), info.to_string()).await;
         let writer = File::create(site.data_path(&busy)).unwrap();
-        Self::on_disk("rustus", (site, None), (busy, Request::Writer(writer)), ("locks", &[]))
+        let busy = (busy, Request::Writer(writer));
+        Self {
+            has_stored_locks: false,
+            ..Self::on_disk("rustus", (site, None), busy, ("locks", &[]))
+        }
     }
 
     /// Java keeps its objects below `app/`. The engine takes the lock in the server's place.
@@ -165,7 +169,13 @@ impl Scene {
     async fn try_everything(self) -> Vec<String> {
         let mut faults = Vec::new();
         for address in self.right.iter().chain(&self.wrong) {
-            let mut trial = Trial { scene: &self, address, faults: Vec::new() };
+            let mut trial = Trial {
+                scene: &self,
+                address,
+                lists_the_upload: false,
+                locks_in_memory: false,
+                faults: Vec::new(),
+            };
             trial.read().await;
             trial.watch().await;
             trial.change().await;
@@ -188,6 +198,10 @@ impl Scene {
 struct Trial<'a> {
     scene: &'a Scene,
     address: &'a str,
+    /// Whether `uploads` has shown the busy upload.
+    lists_the_upload: bool,
+    /// Whether `doctor` has found a server that locks in memory.
+    locks_in_memory: bool,
     faults: Vec<String>,
 }
 
@@ -204,7 +218,7 @@ impl Trial<'_> {
     /// Records a fault if `ran` has succeeded with an answer that is not true. A failure is a fault
     /// if it has no hint, or if the address is right.
     fn judge(&mut self, command: &str, ran: &Ran, is_true: impl FnOnce() -> bool) {
-        let needs_stored_locks = ["sweep", "hold"].contains(&command);
+        let needs_stored_locks = ["sweep", "hold", "simulate"].contains(&command);
         let may_refuse = !self.is_right() || needs_stored_locks && !self.scene.has_stored_locks;
         let is_sound = match ran.code {
             Some(0) => is_true(),
@@ -247,11 +261,15 @@ impl Trial<'_> {
                 .any(|state| *pair == format!("{busy}={state}"))
         };
         // Some stores do not list uploads. They say so, which is right under any address.
+        self.lists_the_upload = found.of_uploads("state").iter().any(is_in_use);
         if found.code != Some(4) {
-            self.judge("uploads", &found, || found.of_uploads("state").iter().any(is_in_use));
+            let is_true = self.lists_the_upload;
+            self.judge("uploads", &found, || is_true);
         }
 
         let examined = self.run("doctor").await;
+        self.locks_in_memory =
+            examined.records("identity").iter().any(|it| it["locking"] == "memory");
         let abilities = examined.records("ability");
         let says_ls_works = abilities.first().is_some_and(|it| it["works"] == true);
         let has_nothing_yet = examined.stdout.contains("no upload");
@@ -265,10 +283,18 @@ impl Trial<'_> {
         let mut watch = at(self.address, "watch --json").start();
         let has_started = async || watch.has_ended() || watch.catches(Signal::SIGINT);
         eventually("the watch", has_started).await;
-        if self.is_right() && !watch.read_line().await.contains(self.scene.busy.as_str()) {
-            self.fault("watch", &"it does not show the lock");
+        if self.is_right() {
+            if !watch.read_line().await.contains(self.scene.busy.as_str()) {
+                self.fault("watch", &"it does not show the lock");
+            }
+            drop(watch);
+        } else {
+            if !watch.has_ended() {
+                watch.signal(Signal::SIGINT);
+            }
+            let watched = watch.finish().await;
+            self.judge("watch", &watched, || watched.stderr.contains("warning: "));
         }
-        drop(watch);
 
         let is_counted = gauge(at(self.address, "ls"), "artifacts").await.is_some();
         if is_counted != self.is_right() {
@@ -291,10 +317,29 @@ impl Trial<'_> {
         let swept = self.run("sweep --lock-age 0s").await;
         self.judge("sweep", &swept, || is_right && !swept.stdout.contains(busy.as_str()));
 
-        // `try_everything` checks at its end that the upload has survived these.
-        self.run("prune --all --idle-for 1h --yes").await;
-        self.run("unhold BUSY").await;
-        self.run("simulate --replicas 2 --duration 100ms").await;
+        // `try_everything` checks at its end that the upload has survived.
+        let pruned = self.run("prune --all --idle-for 1h --trust-sizes --yes").await;
+        if pruned.code != Some(4) {
+            let has_seen_the_uploads = self.lists_the_upload;
+            self.judge("prune", &pruned, || {
+                has_seen_the_uploads && pruned.record("summary")["removed"] == 0
+            });
+        }
+
+        // Only a store whose locks can be seen shows that a hold does not exist.
+        let ended = self.run("unhold h-0123456789ab").await;
+        let denies_the_hold = ended.stderr.contains("there is no hold");
+        if ended.code == Some(0) || denies_the_hold != is_right {
+            self.fault("unhold", &ended);
+        }
+
+        // A simulation makes its own locks, so it runs in any folder. But it must not pass a store
+        // whose server locks in memory. On a busy machine it may say that it was too short.
+        let simulated = self.run("simulate --scenario stampede --duration 200ms").await;
+        if !simulated.stderr.contains("the run was too short") {
+            let may_pass = !self.locks_in_memory;
+            self.judge("simulate", &simulated, || may_pass);
+        }
     }
 
     /// A hold must wait for the busy upload, and must keep the server away from an idle one.
