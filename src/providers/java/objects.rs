@@ -31,6 +31,13 @@ pub const SAMPLE: u16 = 50;
 /// One page of keys, and the continuation token for the next page.
 pub type Keys = (Vec<String>, Option<String>);
 
+/// An object among the first ones under a prefix.
+pub struct Sampled {
+    pub key: String,
+    /// An upload's info, if the listing shows one in the object's metadata.
+    pub info: Option<String>,
+}
+
 /// Read access to a bucket or container outside its lock prefix.
 pub trait Objects: LockView + Clone + 'static {
     /// Lists one page of the keys below `prefix`. `token` is `None` for the first page.
@@ -40,11 +47,11 @@ pub trait Objects: LockView + Clone + 'static {
         token: Option<String>,
     ) -> impl Future<Output = Result<Keys>> + Send;
 
-    /// Lists the first [`SAMPLE`] keys below `prefix`, in one request.
-    fn first_keys(&self, prefix: &str) -> impl Future<Output = Result<Vec<String>>> + Send;
+    /// Lists the first [`SAMPLE`] objects below `prefix`, in one request.
+    fn sample(&self, prefix: &str) -> impl Future<Output = Result<Vec<Sampled>>> + Send;
 
-    /// Like [`Objects::first_keys`], but lists only one level. A name that ends with a slash stands
-    /// for all the keys below it.
+    /// Lists the first [`SAMPLE`] names one level below `prefix`. A name that ends with a slash
+    /// stands for all the keys below it.
     fn level(&self, prefix: &str) -> impl Future<Output = Result<Vec<String>>> + Send;
 
     /// Reads a small object. Returns `None` if the object is missing. If the object is too large to

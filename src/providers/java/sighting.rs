@@ -1,6 +1,6 @@
 //! Looks at the first objects under one prefix of a bucket or container, for the sign of a server.
 
-use super::objects::Objects;
+use super::objects::{Objects, Sampled};
 use super::{info, parse_key};
 use crate::lock::name::SET_ASIDE_INFO;
 use crate::lock::{Evidence, Kind, Locking};
@@ -35,6 +35,7 @@ pub(super) enum Sighting {
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum OtherObject {
     TusdInfo,
+    NodesBlob,
     Info(OtherServer),
     Lease,
 }
@@ -54,6 +55,9 @@ impl Sighting {
             Self::Other { what: OtherObject::TusdInfo, .. } => format!(
                 "{key} is tusd's info file. On a cloud store tusd keeps its locks in memory, so these locks cannot be seen, released or held from outside"
             ),
+            Self::Other { what: OtherObject::NodesBlob, .. } => {
+                format!("{key} is an upload of Node's @tus/server, which keeps its locks in memory")
+            }
             Self::Other { what: OtherObject::Info(server), .. } => server.evidence(key),
             Self::Other { what: OtherObject::Lease, .. } => {
                 format!("{key} is a lock of a server that tuslock does not know")
@@ -65,9 +69,10 @@ impl Sighting {
     pub fn server_and_locking(&self) -> (Option<&'static str>, Locking) {
         match self {
             Self::Other { what: OtherObject::TusdInfo, .. } => (Some("tusd"), Locking::InMemory),
-            Self::Other { what: OtherObject::Info(server @ OtherServer::Node), .. } => {
-                (server.name(), Locking::InMemory)
-            }
+            Self::Other {
+                what: OtherObject::Info(OtherServer::Node) | OtherObject::NodesBlob,
+                ..
+            } => (OtherServer::Node.name(), Locking::InMemory),
             _ => (None, Locking::Unsupported),
         }
     }
@@ -75,13 +80,14 @@ impl Sighting {
 
 /// Lists the first objects under `prefix`, and reads a few of them.
 pub(super) async fn look_at(store: &impl Objects, prefix: &str) -> Result<Contents> {
-    let keys = match store.first_keys(prefix).await {
+    let objects = match store.sample(prefix).await {
         Err(error) if error.kind() == ErrorKind::Denied => return Ok(Contents::Denied),
-        keys => keys?,
+        objects => objects?,
     };
+    let mut other = objects.iter().find_map(nodes_upload);
+    let keys: Vec<_> = objects.into_iter().map(|object| object.key).collect();
     let ending_with = |suffix| keys.iter().filter(move |key| key.ends_with(suffix));
     let locks = ending_with(".lock").take(MAX_OBJECTS_READ);
-    let mut other = None;
     let infos = ending_with(".info").chain(ending_with(SET_ASIDE_INFO));
     for key in locks.chain(infos.take(MAX_OBJECTS_READ)) {
         // One lock that cannot be read must not stop the work on the others. The command reads
@@ -103,6 +109,13 @@ pub(super) async fn look_at(store: &impl Objects, prefix: &str) -> Result<Conten
     };
     let rest = if keys.iter().any(is_unrelated) { Contents::Unrelated } else { Contents::Nothing };
     Ok(other.map_or(rest, Contents::Sign))
+}
+
+/// Recognises an upload of Node's server on Azure, whose info is in the metadata of its blob.
+fn nodes_upload(Sampled { key, info }: &Sampled) -> Option<Sighting> {
+    let content = info.clone()?.into_bytes();
+    let is_nodes = OtherServer::of_info(&content) == Some(OtherServer::Node);
+    is_nodes.then(|| Sighting::Other { key: key.clone(), what: OtherObject::NodesBlob, content })
 }
 
 /// Decides whose lock or info file the object `key` is. We found it by listing `prefix`. `content`

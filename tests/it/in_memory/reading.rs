@@ -190,6 +190,17 @@ async fn tusd_on_azurite_is_identified_and_not_read() {
 }
 
 #[tokio::test]
+#[ignore = "needs Azurite and a tus server: tests/run"]
+async fn a_node_peer_on_azurite_is_identified_and_not_read() {
+    let site = Site::in_own_bucket(Backend::Azurite).await;
+    let container = format!("{}/{}", site.url(), site.bucket());
+    let peer = Launch { flags: "azure", ..Launch::default() }.node_on(&site, &container).await;
+    let id = peer.create().await;
+    site.run("uploads").await.fails(4, "only on disk and on S3").on_stderr("Node's @tus/server");
+    site.run(&format!("hold {id} -- echo ran")).await.fails(4, "in memory");
+}
+
+#[tokio::test]
 #[ignore = "needs a server: tests/run"]
 async fn a_customers_file_on_minio_is_not_taken_for_an_info_or_a_tail() {
     let site = Site::in_own_bucket(Backend::Minio).await;

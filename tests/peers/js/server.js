@@ -3,6 +3,7 @@
 //   memory    Keep each upload's info in memory, so that the folder has only data files.
 //   nested    Give each upload an id with slashes.
 //   uncached  Read each upload's info from the bucket for every request.
+//   azure     PLACE is the URL of an Azure container.
 
 const { randomUUID } = require("node:crypto");
 const { FileStore, MemoryConfigstore } = require("@tus/file-store");
@@ -32,6 +33,18 @@ function bucketStore(url) {
   });
 }
 
+function containerStore(url) {
+  // Only this option loads Azure's SDK, because that takes long.
+  const blob = require("@azure/storage-blob");
+  const { AzureStore } = require("@tus/azure-store");
+  const { AZURE_STORAGE_ACCOUNT, AZURE_STORAGE_KEY } = process.env;
+  const key = new blob.StorageSharedKeyCredential(
+    AZURE_STORAGE_ACCOUNT,
+    AZURE_STORAGE_KEY,
+  );
+  return new AzureStore({ client: new blob.ContainerClient(url.href, key) });
+}
+
 function folderStore(directory) {
   const configstore = option === "memory" ? new MemoryConfigstore() : undefined;
   return new FileStore({ directory, configstore });
@@ -41,8 +54,9 @@ const nested = {
   namingFunction: () => `team/7/${randomUUID()}`,
   getFileIdFromRequest: (request) => request.url.split("/files/")[1],
 };
+const cloudStore = option === "azure" ? containerStore : bucketStore;
 const datastore = place.startsWith("http:")
-  ? bucketStore(new URL(place))
+  ? cloudStore(new URL(place))
   : folderStore(place);
 new Server({
   path: "/files",

@@ -7,6 +7,8 @@ use crate::lock::{BlobState, OwnerList, Timestamp};
 
 /// The blob metadata key for the owner list, which names the operators who hold the lock.
 pub(super) const OWNER_LIST_KEY: &str = "tuslock";
+/// The blob metadata key in which Node's server keeps an upload's info.
+const UPLOAD_INFO_KEY: &str = "upload";
 
 /// The fixed content that servers write to a blob. With its MD5 we can recognize the content in a
 /// listing, without reading the blob.
@@ -38,6 +40,8 @@ pub(super) struct Blob {
     pub is_infinite: bool,
     /// The owner list in the blob's metadata. It may be left over from an earlier lease.
     pub owner_list: Option<OwnerList>,
+    /// The upload's info, if Node's server has written the blob.
+    pub upload_info: Option<String>,
     md5: Option<String>,
 }
 
@@ -65,6 +69,7 @@ impl Blob {
             state,
             is_infinite: property("LeaseDuration", "x-ms-lease-duration") == Some("infinite"),
             owner_list: property(OWNER_LIST_KEY, "x-ms-meta-tuslock").and_then(decode_owner_list),
+            upload_info: property(UPLOAD_INFO_KEY, "x-ms-meta-upload").map(Into::into),
             md5: property("Content-MD5", "content-md5").map(Into::into),
         }
     }
@@ -105,7 +110,8 @@ pub(super) fn parse_page(xml: &[u8]) -> Option<(Vec<Blob>, Option<String>)> {
         child(root, "Blobs")?.children().filter(|node| node.has_tag_name("Blob")).map(|blob| {
             let name = child(blob, "Name")?;
             let property = |element: &str, _: &str| {
-                let group = if element == OWNER_LIST_KEY { "Metadata" } else { "Properties" };
+                let is_metadata = [OWNER_LIST_KEY, UPLOAD_INFO_KEY].contains(&element);
+                let group = if is_metadata { "Metadata" } else { "Properties" };
                 child(child(blob, group)?, element)?.text()
             };
             let is_encoded = name.attribute("Encoded") == Some("true");

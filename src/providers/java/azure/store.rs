@@ -17,7 +17,7 @@ use crate::lock::{
     Permit, Upload, UploadId, UploadInfo, name,
 };
 use crate::providers::bucket::paged;
-use crate::providers::java::objects::{self, Keys, Objects, SAMPLE};
+use crate::providers::java::objects::{self, Keys, Objects, SAMPLE, Sampled};
 use crate::providers::java::signals::{ObjectStore, SignalObjects};
 use crate::providers::java::survey::{Surveyed, survey};
 use crate::providers::java::{self, info};
@@ -62,13 +62,6 @@ impl AzureStore {
             survey(&self, "blob-leases", options).await?;
         Arc::make_mut(&mut self.profile).identity = identity;
         Ok(Self { metadata_root, ..self })
-    }
-
-    /// Lists the first names below `prefix`. With `is_one_level`, a name that ends with a slash
-    /// stands for all the blobs below it.
-    async fn first_names(&self, prefix: &str, is_one_level: bool) -> Result<Vec<String>> {
-        let xml = self.container.list_first(prefix, SAMPLE, is_one_level).await?;
-        blob::parse_names(&xml).ok_or_else(|| Error::broken_listing(&self.profile.address))
     }
 
     /// Wraps `self` in a [`Store`], and registers the optional features that Azure supports.
@@ -157,14 +150,21 @@ impl Objects for AzureStore {
         Ok((blobs.into_iter().filter(|it| !it.is_encoded).map(|it| it.name).collect(), next))
     }
 
-    async fn first_keys(&self, prefix: &str) -> Result<Vec<String>> {
+    async fn sample(&self, prefix: &str) -> Result<Vec<Sampled>> {
         let is_one_level = false;
-        self.first_names(prefix, is_one_level).await
+        let xml = self.container.list_first(prefix, SAMPLE, is_one_level).await?;
+        let (blobs, _) =
+            blob::parse_page(&xml).ok_or_else(|| Error::broken_listing(&self.profile.address))?;
+        Ok(blobs
+            .into_iter()
+            .map(|blob| Sampled { key: blob.name, info: blob.upload_info })
+            .collect())
     }
 
     async fn level(&self, prefix: &str) -> Result<Vec<String>> {
         let is_one_level = true;
-        self.first_names(prefix, is_one_level).await
+        let xml = self.container.list_first(prefix, SAMPLE, is_one_level).await?;
+        blob::parse_names(&xml).ok_or_else(|| Error::broken_listing(&self.profile.address))
     }
 
     async fn content(&self, name: &str) -> Result<Option<Vec<u8>>> {

@@ -11,7 +11,7 @@ use super::S3Store;
 use crate::lock::{Artifact, Evidence, Kind, Lease, Mechanism, UploadInfo};
 use crate::providers::bucket::paged;
 use crate::providers::java;
-use crate::providers::java::objects::{Keys, Objects, SAMPLE};
+use crate::providers::java::objects::{Keys, Objects, SAMPLE, Sampled};
 use crate::providers::java::sighting::looks_like_a_lease;
 use crate::providers::java::signals::ObjectStore;
 use crate::providers::s3::client::{Condition, Listed, Write};
@@ -141,10 +141,10 @@ impl Objects for S3Store {
         Ok((page.objects.into_iter().map(|object| object.key).collect(), page.next))
     }
 
-    /// Returns the content of the info object `key`, or `None` if it is missing or too large.
-    async fn first_keys(&self, prefix: &str) -> Result<Vec<String>> {
+    async fn sample(&self, prefix: &str) -> Result<Vec<Sampled>> {
         let is_one_level = false;
-        self.bucket.first_names(prefix, SAMPLE, is_one_level).await
+        let keys = self.bucket.first_names(prefix, SAMPLE, is_one_level).await?;
+        Ok(keys.into_iter().map(|key| Sampled { key, info: None }).collect())
     }
 
     async fn level(&self, prefix: &str) -> Result<Vec<String>> {
