@@ -137,6 +137,11 @@ impl MultipartStore {
         if record.key != info.stem {
             return Ok(Some(ReasonToKeep::DataElsewhere));
         }
+        let copy = self.bucket.stat(&[&info.stem, SET_ASIDE_INFO].concat()).await?;
+        if copy.is_some() && self.read_info(&info.stem, true).await?.is_none() {
+            // The name that we need for the info belongs to an object that tuslock did not write.
+            return Ok(Some(ReasonToKeep::DataShared));
+        }
         // An application can choose any id. So the upload's key may have an older file, and each
         // key that we would change may be the file of another upload.
         let mut must_be_free =

@@ -20,6 +20,7 @@ in_buckets!([minio]:
     an_upload_that_is_resumed_or_finished_meanwhile_is_put_back,
     a_rerun_finishes_a_prune_that_was_killed_at_any_step,
     the_limit_counts_the_deletions_that_are_still_waiting,
+    a_foreign_object_with_the_name_of_our_copy_is_kept,
 );
 
 impl Scene {
@@ -265,4 +266,12 @@ async fn an_interrupted_prune_puts_back_the_uploads_of_a_tusd_peer_on_minio() {
     prune.signal(nix::sys::signal::Signal::SIGINT);
     prune.finish().await.exits(130);
     assert_eq!(scene.peer.head(&id).await, Ok(3000));
+}
+
+async fn a_foreign_object_with_the_name_of_our_copy_is_kept(server: Server, backend: Backend) {
+    let scene = Scene::new(server, backend).await;
+    let id = scene.begin(9000, 12 * MIB).await;
+    scene.site.raw.put(&(scene.key(&id) + SET_ASIDE), "an application's own file").await;
+    assert_eq!(scene.prune("").run().await.exits(0).record("summary")["removed"], 0);
+    assert!(scene.has(&id, SET_ASIDE).await && scene.has(&id, ".info").await);
 }
