@@ -27,7 +27,7 @@ end
 complete -c tuslock -n "__fish_tuslock_needs_command" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_needs_command" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_needs_command" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_needs_command" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
@@ -94,7 +94,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -s s -l store -d '/p
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
@@ -147,7 +147,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s s -l store -d '
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
@@ -196,7 +196,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -s s -l store -
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
@@ -230,7 +230,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s s -l store -d '
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
@@ -261,7 +261,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s s -l store -
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
@@ -299,7 +299,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s s -l store -d 
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
@@ -336,7 +336,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s s -l store -d 
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
@@ -379,7 +379,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s s -l store -d '
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
@@ -411,7 +411,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s s -l store -d
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
@@ -439,7 +439,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s s -l store -d 
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
@@ -473,7 +473,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -s s -l store -d 
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
@@ -523,7 +523,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -s s -l store 
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
@@ -552,7 +552,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s s -l store -d
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
@@ -580,7 +580,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -s s -l store -d
 complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
@@ -607,7 +607,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s s -l store -d '
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
@@ -634,7 +634,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s s -l sto
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F

@@ -35,7 +35,7 @@ use crate::store::{
 };
 
 /// The default number of requests that we send at the same time.
-const CONCURRENCY: usize = 32;
+const CONCURRENCY: usize = 64;
 const INFO: &str = ".info";
 const TAIL: &str = ".part";
 

@@ -14,7 +14,7 @@ use aws_sdk_s3::Client;
 use aws_sdk_s3::config::interceptors::BeforeDeserializationInterceptorContextRef;
 use aws_sdk_s3::config::{
     self, ConfigBag, Intercept, Region, RequestChecksumCalculation, ResponseChecksumValidation,
-    RuntimeComponents,
+    RuntimeComponents, StalledStreamProtectionConfig,
 };
 use aws_sdk_s3::error::BoxError;
 use aws_types::os_shim_internal::{Env, Fs};
@@ -76,6 +76,8 @@ pub(super) async fn client(
     let mut config = config::Builder::from(&shared)
         .region(region)
         .credentials_provider(identity.provider(provider_config, settings.timeout))
+        // Our timeouts already end a request that stalls, and this check costs time in each one.
+        .stalled_stream_protection(StalledStreamProtectionConfig::disabled())
         .interceptor(reader);
     if let Some(endpoint) = endpoint(settings, &shared)? {
         // Stores other than AWS rarely have a host name for each bucket, so we put the bucket's
