@@ -38,6 +38,9 @@ pub struct Artifact {
     /// Whether the entry is an operator's hold in a lock format that cannot record who the owners
     /// are.
     pub(crate) is_unnamed_hold: bool,
+    /// Whether the entry is a hold that keeps some servers out until it is removed, even if it has
+    /// expired.
+    pub(crate) blocks_after_its_expiry: bool,
     /// Whether the entry existed before its holder took the lock. If so, `written_at` does not show
     /// when the lock was taken.
     pub(crate) is_older_than_its_holder: bool,
@@ -244,6 +247,7 @@ impl Artifact {
             version: String::new(),
             is_part_of_a_hold: false,
             is_unnamed_hold: false,
+            blocks_after_its_expiry: false,
             is_older_than_its_holder: false,
             has_our_clock: false,
             may_buffer_its_request: false,
@@ -438,7 +442,8 @@ impl Artifact {
 
     /// Whether servers respect the entry for as long as it exists, even after its holder is gone.
     pub(super) fn outlives_its_holder(&self) -> bool {
-        matches!(self.evidence, Evidence::Reported(LockReport { outlives_its_holder: true, .. }))
+        self.blocks_after_its_expiry
+            || matches!(self.evidence, Evidence::Reported(LockReport { outlives_its_holder: true, .. }))
     }
 
     /// Whether the entry looks like a lock that is only half created or half removed. Its lease is

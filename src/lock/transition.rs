@@ -36,6 +36,11 @@ impl LeaseIntent {
             || matches!(self.change(), Some(OwnerChange::Detach(_) | OwnerChange::End(_)))
     }
 
+    /// Whether the intent makes a hold last without a process.
+    pub(crate) fn makes_a_hold_durable(&self) -> bool {
+        matches!(self.change(), Some(OwnerChange::Extend(..)))
+    }
+
     /// Returns the change to the owner list, if the intent is to change the owners.
     fn change(&self) -> Option<&OwnerChange> {
         match self {

@@ -267,6 +267,9 @@ impl Case<'_> {
     /// servers treat such a lease as expired.
     fn lease(&self, lease: &Lease) -> StateAndReason {
         match lease.expires_at {
+            Some(expiry) if self.artifact.blocks_after_its_expiry => {
+                self.lasting_hold(expiry, "it still keeps some servers out")
+            }
             Some(expiry) if lease.owner_list.is_some() => self.expiring("operator's hold", expiry),
             Some(expiry) => self.expiring("lease", expiry),
             None => self.unheld("lease has no expiry"),

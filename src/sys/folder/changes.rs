@@ -171,6 +171,21 @@ impl Folder {
         }
     }
 
+    /// Gives the folder `folder` the name `file`, and removes the file that has this name.
+    ///
+    /// That is one step only if the file system can exchange two entries. Otherwise the name is
+    /// free for a moment, and we fail with `ENOTDIR` if a new file has taken it.
+    pub fn replace_file_with_folder(&self, file: &str, folder: &str) -> io::Result<()> {
+        match renameat_with(&self.fd, folder, &self.fd, file, RenameFlags::EXCHANGE) {
+            Ok(()) => self.unlink(folder),
+            Err(rustix::io::Errno::INVAL | rustix::io::Errno::NOSYS) => {
+                self.unlink(file)?;
+                self.rename(folder, file)
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
     /// Like [`Folder::rename`]. Use this when you have just checked that no entry has the name
     /// `to`.
     ///

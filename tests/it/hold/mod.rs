@@ -1,5 +1,6 @@
 //! `tuslock hold` and `unhold`
 
+mod barrier;
 mod kernel_lock;
 mod owners;
 mod preempt;
@@ -332,7 +333,6 @@ async fn a_command_upgrades_the_option_that_it_runs_under() {
 async fn what_a_mechanism_cannot_give_is_refused_with_the_reason() {
     let (disk, tusd) = (Site::new(Backend::Disk).await, Site::new(Backend::Tusd).await);
     for (site, flags, code, why) in [
-        (&disk, "--detach --ttl 1h", 4, "--mechanism lease"),
         (&disk, "--detach --ttl 1h --mechanism fcntl", 4, "dies with its process"),
         (&disk, "--mode option --mechanism fcntl -- true", 4, "records no owners"),
         (&disk, "--ttl 1h -- true", 2, "--detach"),

@@ -2,6 +2,7 @@
 
 use tokio::io::AsyncWriteExt;
 
+use crate::support::guest::flavour;
 use crate::support::peer::{Launch, Peer, file};
 use crate::support::{Backend, Site, eventually};
 
@@ -45,5 +46,14 @@ async fn a_java_peer_is_seen_kept_and_held() {
     let holder = crate::hold::Holder::start(&site, id.as_str()).await;
     assert_eq!(peer.knock(&id).await, (200, String::new()));
     holder.end().await.exits(0);
+
+    let durable = site.run(&format!("hold {id} --detach --ttl 1h")).await;
+    if flavour().starts_with("smb") {
+        durable.fails(4, "--mechanism lease");
+    } else {
+        let hold = durable.exits(0).stdout;
+        assert_eq!(peer.knock(&id).await.0, 500);
+        site.run(&format!("unhold {hold}")).await.exits(0);
+    }
     assert_eq!(peer.resume(&id).await, 0);
 }

@@ -55,8 +55,7 @@ pub struct Args {
     #[arg(long, value_name = "TEXT", value_parser = args::reason)]
     pub reason: Option<String>,
 
-    /// Make a durable hold, which stays after tuslock exits, and print the hold's id. On a
-    /// tus-java-server disk store, this needs --mechanism lease
+    /// Make a durable hold, which stays after tuslock exits, and print the hold's id
     #[arg(long, requires = "ttl")]
     pub detach: bool,
 

@@ -7,7 +7,8 @@ use std::io;
 use nix::errno::Errno;
 
 use super::layout::with_last_bytes;
-use super::{kernel, lease, mutex};
+use super::mutex::Mutex;
+use super::{barrier, kernel, lease, mutex};
 use crate::lock::{Artifact, Evidence, Kind, Mechanism, Permit, UploadId, name};
 use crate::providers::folder::{self, FileRemoval, OpenFolder};
 use crate::store::Removal;
@@ -64,7 +65,13 @@ fn remove_by_name(locks: &OpenFolder, permit: &Permit) -> io::Result<Removal> {
             unlinked => folder::removal_of(unlinked),
         }),
         (_, Role::Lease) => lease::remove(locks, &entry.id, permit),
-        (_, Role::Kernel) => Ok(Removal::Changed),
+        // Only a barrier without a hold comes here. The mutex keeps a new hold from adopting it.
+        (_, Role::Kernel) => match Mutex::try_take(locks, &entry.id)? {
+            Some(mutex) => {
+                if_unchanged(&|| barrier::lower(&mutex, locks, &entry.id).map(|()| Removal::Removed))
+            }
+            None => Ok(Removal::Busy),
+        },
         (_, Role::Stop) => if_unchanged(&|| folder::removal_of(locks.folder.unlink(name))),
         (_, Role::Leftover) => if_unchanged(&|| lease::remove_folder(locks, name)),
         (_, Role::Mutex) => mutex::remove_abandoned(locks, &entry.id, &artifact.version),
@@ -124,7 +131,8 @@ impl<'a> LockEntry<'a> {
             Role::Lease => {
                 // For an expired or damaged lease, also record when the upload's data was last
                 // written. A recent write shows that the upload is still in use.
-                lease::look(locks, &self.id).map(|lease| with_last_bytes(locks, &self.id, lease))
+                let lease = lease::look(locks, &self.id);
+                lease.map(|it| barrier::note_in(locks, &self.id, with_last_bytes(locks, &self.id, it)))
             }
             Role::Kernel => kernel::read(locks, &self.id),
             Role::Stop => self.read_stop(locks),

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use nix::errno::Errno;
 
 use super::layout::{open_upload, with_last_bytes};
-use super::lease;
+use super::{barrier, lease};
 use crate::lock::{Artifact, Evidence, KernelLock, Owner, Permit, Refusal, UploadId, name};
 use crate::providers::folder::{self, FileRemoval, HeldFile, OpenFolder, Root};
 use crate::store::{Removal, Taker};
@@ -31,6 +31,11 @@ const HOLD_REGION: Region = Region { start: 0, length: FAR_BYTE.start };
 /// this region of the lock file. No new shared hold may start during that time, so the waiting hold
 /// gets the lock next.
 const WRITER_WAITS: Region = FAR_BYTE;
+/// A hold that waits behind another one shares a lock on this region of the lock file. So no server
+/// gets in between the two holds.
+const NEXT_HOLD_WAITS: Region = Region { start: FAR_BYTE.start + 1, length: 1 };
+/// The regions of the lock file that only holds lock.
+const REGIONS_OF_HOLDS: [Region; 3] = [HOLD_REGION, WRITER_WAITS, NEXT_HOLD_WAITS];
 /// The region of the data file that we lock while we have the upload's lock. This second lock
 /// blocks a server even if our lock on the lock file has failed to block it.
 const DATA_GUARD: Region = FAR_BYTE;
@@ -86,9 +91,18 @@ pub(super) fn is_lock_file(locks: &OpenFolder, id: &UploadId) -> io::Result<bool
 }
 
 /// Reads the upload's lock file into an artifact (a description of the file at one moment), and
-/// finds out whether the file belongs to an operator's hold.
+/// finds out whether the file belongs to an operator's hold. A hold's barrier counts as missing,
+/// because the hold's lease stands for it.
 pub(super) fn read(locks: &OpenFolder, id: &UploadId) -> io::Result<Artifact> {
     let stat = locks.folder.stat(id.as_str())?;
+    if stat.file_type == FileType::Folder && barrier::stands(locks, id)? {
+        let has_a_hold = found(lease::look(locks, id))?
+            .is_some_and(|lease| lease.owner_list().is_some() || lease.read_failure().is_some());
+        if has_a_hold {
+            return Err(Errno::ENOENT.into());
+        }
+        return Ok(barrier::without_a_hold(locks, id, &stat));
+    }
     if stat.file_type != FileType::File {
         let blocks_servers = stat.file_type == FileType::Folder;
         return Ok(locks.root().foreign(id.as_str(), &stat, blocks_servers));
@@ -143,7 +157,7 @@ fn read_open(
             .map_or(KernelLock::Free, |it| KernelLock::DataOnly(it.pid)),
     };
     let mut artifact = locks.root().artifact(id.as_str(), Evidence::Kernel(lock), &stat);
-    artifact.is_unnamed_hold = holder.is_some_and(|holder| holder.region == HOLD_REGION);
+    artifact.is_unnamed_hold = holder.is_some_and(|holder| REGIONS_OF_HOLDS.contains(&holder.region));
     // A marked file was created by tuslock and stays after the release. So its time does not show
     // when the current holder took the lock.
     artifact.is_older_than_its_holder = stat.is_marked();
@@ -227,27 +241,49 @@ fn touch_unless_shared(locks: &OpenFolder, id: &UploadId, lock_file: &File) -> i
     Ok(())
 }
 
+/// Opens the upload's lock file, if it is a file and a hold has a lock on it. Returns `None` on SMB,
+/// where a process can have the file open only once.
+fn open_if_a_hold_has_it(locks: &OpenFolder, id: &UploadId) -> io::Result<Option<File>> {
+    let is_a_file = found(locks.folder.stat(id.as_str()))?.is_some_and(|it| it.file_type == FileType::File);
+    if !is_a_file || !locks.root().locks.mount.can_share_kernel_locks() {
+        return Ok(None);
+    }
+    let Some(file) = found(locks.folder.open_to_lock(id.as_str()))? else { return Ok(None) };
+    let holder = Region::WHOLE.find_lock(&file)?;
+    Ok(holder.is_some_and(|it| REGIONS_OF_HOLDS.contains(&it.region)).then_some(file))
+}
+
+/// Whether a hold has the upload's kernel lock, so that a barrier can replace it without a gap.
+pub(super) fn can_become_a_barrier(locks: &OpenFolder, id: &UploadId) -> io::Result<bool> {
+    Ok(open_if_a_hold_has_it(locks, id)?.is_some())
+}
+
+/// Keeps the servers out from now until the returned lock is dropped, if a hold has the upload's
+/// kernel lock. Other holds can still take that lock.
+pub(super) fn keep_servers_out(locks: &OpenFolder, id: &UploadId) -> io::Result<Option<Locked>> {
+    lock_beside_a_hold(locks, id, NEXT_HOLD_WAITS, Sharing::Shared)
+}
+
 /// Records that a hold in write mode is waiting for other operators to release the lock. It does so
 /// by locking `WRITER_WAITS`, and returns that lock. Returns `None` if no operator holds the lock,
 /// if another writer is already waiting, or if this mount needs no queue.
 pub(super) fn queue(locks: &OpenFolder, id: &UploadId) -> io::Result<Option<Locked>> {
-    // If readers cannot share the lock, they cannot keep a writer waiting forever, so no queue is
-    // needed.
-    if !locks.root().locks.mount.can_share_kernel_locks() {
+    lock_beside_a_hold(locks, id, WRITER_WAITS, Sharing::Exclusive)
+}
+
+/// Locks `region` of the upload's lock file, if a hold has a lock on that file.
+fn lock_beside_a_hold(
+    locks: &OpenFolder,
+    id: &UploadId,
+    region: Region,
+    sharing: Sharing,
+) -> io::Result<Option<Locked>> {
+    let Some(file) = open_if_a_hold_has_it(locks, id)? else { return Ok(None) };
+    if !region.try_lock(&file, sharing)? {
         return Ok(None);
     }
-    let Some(file) = found(locks.folder.open_to_lock(id.as_str()))? else { return Ok(None) };
-    if HOLD_REGION.find_lock(&file)?.is_none()
-        || !WRITER_WAITS.try_lock(&file, Sharing::Exclusive)?
-    {
-        return Ok(None);
-    }
-    Ok(Some(Locked {
-        lock_file: locks.folder.keep_open(file)?,
-        region: WRITER_WAITS,
-        data: None,
-        taker: Taker::Hold,
-    }))
+    let lock_file = locks.folder.keep_open(file)?;
+    Ok(Some(Locked { lock_file, region, data: None, taker: Taker::Hold }))
 }
 
 impl HeldFile for Locked {
@@ -255,9 +291,10 @@ impl HeldFile for Locked {
         [self.lock_file.clone()].into_iter().chain(self.data.clone()).collect()
     }
 
-    /// Whether the name `locks/<id>` still refers to the file that we have locked.
+    /// Whether the name `locks/<id>` still refers to the file that we have locked, or to a barrier
+    /// that has replaced it.
     fn is_ours(&self, locks: &OpenFolder, id: &UploadId) -> io::Result<bool> {
-        locks.folder.still_names(id.as_str(), &self.lock_file)
+        Ok(locks.folder.still_names(id.as_str(), &self.lock_file)? || barrier::stands(locks, id)?)
     }
 
     /// Unlocks the lock file and the data file, and returns whether the lock was still ours. We
@@ -265,14 +302,15 @@ impl HeldFile for Locked {
     /// upload, or if the id is a scratch id. A scratch id is made up by tuslock and has no real
     /// upload.
     fn release(&self, locks: &OpenFolder, id: &UploadId) -> io::Result<bool> {
-        let is_ours = self.is_ours(locks, id)?;
+        let has_its_name = locks.folder.still_names(id.as_str(), &self.lock_file)?;
+        let is_ours = has_its_name || barrier::stands(locks, id)?;
         // After the upload is deleted, the lock file protects nothing and only takes up an inode.
         let is_pruned = || {
             self.taker == Taker::Prune && matches!(found(open_upload(locks.root(), id)), Ok(None))
         };
-        if is_ours && (name::is_scratch(id.as_str()) || is_pruned()) {
+        if has_its_name && (name::is_scratch(id.as_str()) || is_pruned()) {
             found(locks.folder.unlink(id.as_str()))?;
-        } else if is_ours {
+        } else if has_its_name {
             touch_unless_shared(locks, id, &self.lock_file)?;
         }
         if let Some(data) = &self.data {

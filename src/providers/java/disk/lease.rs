@@ -10,7 +10,7 @@ use nix::errno::Errno;
 
 use super::layout::with_last_bytes;
 use super::mutex::Mutex;
-use super::smb;
+use super::{barrier, kernel, smb};
 use crate::lock::name::{self, LEASE_FILE, LEASE_TEMP_PREFIX};
 use crate::lock::{
     Artifact, Damage, Evidence, Lease, LeaseIntent, LeaseStep, Permit, Refusal, UploadId,
@@ -169,6 +169,7 @@ pub(super) fn transact(
         Ok(_) if !mutex.is_safe() => Ok(Err(Refusal::Busy)),
         Ok((LeaseStep::Remove, None)) => Ok(Ok(())),
         Ok((LeaseStep::Remove, Some(folder))) => {
+            barrier::lower(&mutex, locks, id)?;
             match remove_then_unlock(locks, &name, &folder, mutex) {
                 // The lease file is gone, so the lock is released. The other files in the folder
                 // are not ours, so we leave them.
@@ -177,6 +178,13 @@ pub(super) fn transact(
             }
         }
         Ok((LeaseStep::Write(lease), Some(folder))) => {
+            // A hold's kernel lock would end with its process, so a barrier takes its place.
+            if intent.makes_a_hold_durable()
+                && kernel::can_become_a_barrier(locks, id)?
+                && let Err(refusal) = barrier::raise(&mutex, locks, id)?
+            {
+                return Ok(Err(refusal));
+            }
             // If the lease file seems to be missing, we must not overwrite one that another process
             // has just created. On NFS, `rename_to_vacant` fails in that case.
             let rename = if is_missing { Folder::rename_to_vacant } else { Folder::rename };
@@ -250,10 +258,15 @@ pub(super) fn remove(locks: &OpenFolder, id: &UploadId, permit: &Permit) -> io::
     let Some((fresh, folder)) = found(read_under_mutex(&mutex, locks, name))? else {
         return Ok(Removal::Gone);
     };
-    let fresh = with_last_bytes(locks, id, fresh);
+    let fresh = barrier::note_in(locks, id, with_last_bytes(locks, id, fresh));
     match folder {
         _ if !permit.covers(&fresh) => Ok(Removal::Changed),
-        Some(folder) if mutex.is_safe() => remove_then_unlock(locks, name, &folder, mutex),
+        Some(folder) if mutex.is_safe() => {
+            if fresh.blocks_after_its_expiry {
+                barrier::lower(&mutex, locks, id)?;
+            }
+            remove_then_unlock(locks, name, &folder, mutex)
+        }
         _ => Ok(Removal::Busy),
     }
 }

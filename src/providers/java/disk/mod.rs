@@ -1,6 +1,7 @@
 //! tus-java-server on disk. Its `locks` folder can contain both lease folders (the expiring locks
 //! of server versions 2.x) and files with kernel locks (versions 1.x).
 
+mod barrier;
 mod duplicates;
 mod entry;
 mod folders;

@@ -5,10 +5,12 @@
 //! lock that an operator takes with tuslock.
 
 use std::fs::File;
+use std::io;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use super::barrier::{self, Barrier};
 use super::provider::DiskMechanism;
 use super::{kernel, lease};
 use crate::error::{Error, ErrorKind, Outcome, Result, return_if_refused};
@@ -30,7 +32,8 @@ impl OwnLocks {
     /// its owner.
     pub async fn try_acquire(&self, id: &UploadId, taker: Taker) -> Outcome<Box<dyn HeldLock>> {
         let lease = self.acquire_lease(id, self.store.root.clock.node());
-        self.take(lease, self.take_kernel_lock(id, taker, Sharing::Exclusive)).await
+        let may_use_a_barrier = false;
+        self.take(id, lease, self.take_kernel_lock(id, taker, Sharing::Exclusive, may_use_a_barrier)).await
     }
 
     /// Takes the lease, the kernel lock or both, depending on the mechanism. If we get the lease
@@ -38,6 +41,7 @@ impl OwnLocks {
     /// take one of the two locks, and do nothing unless we await them.
     async fn take(
         &self,
+        id: &UploadId,
         lease: impl Future<Output = Outcome<Box<dyn HeldLock>>>,
         kernel: impl Future<Output = Outcome<Box<dyn HeldLock>>>,
     ) -> Outcome<Box<dyn HeldLock>> {
@@ -47,7 +51,7 @@ impl OwnLocks {
             None => return_if_refused!(lease.await?),
         };
         match kernel.await {
-            Ok(Ok(kernel)) => Ok(Ok(Box::new(LeaseAndKernelLock { lease, kernel: Some(kernel) }))),
+            Ok(Ok(kernel)) => Ok(Ok(self.both(id, lease, Some(kernel)))),
             failed => {
                 // Errors are ignored: if the release fails too, the lease expires by itself.
                 release_with_retries(lease.as_mut(), &self.store.root.profile.timing).await.ok();
@@ -56,18 +60,35 @@ impl OwnLocks {
         }
     }
 
+    fn both(
+        &self,
+        id: &UploadId,
+        lease: Box<dyn HeldLock>,
+        kernel: Option<Box<dyn HeldLock>>,
+    ) -> Box<dyn HeldLock> {
+        Box::new(LeaseAndKernelLock { store: self.store.clone(), id: id.clone(), lease, kernel })
+    }
+
     /// Tries once to take the kernel lock that 1.x servers use. Creates the lock folder if it is
     /// missing.
+    ///
+    /// A barrier may be in the place of the lock file. Only an owner of the lease may use that
+    /// barrier as its own. For everybody else, the upload is held.
     async fn take_kernel_lock(
         &self,
         id: &UploadId,
         taker: Taker,
         sharing: Sharing,
+        may_use_a_barrier: bool,
     ) -> Outcome<Box<dyn HeldLock>> {
-        let take =
-            move |locks: &OpenFolder, id: &UploadId| kernel::acquire(locks, id, taker, sharing);
-        let taken = self.store.on_new_lock(id, "lock", take).await?;
-        Ok(taken.unwrap_or(Err(Refusal::Busy)).map(|locked| self.store.held_lock(id, locked)))
+        let store = self.store.clone();
+        let take = move |locks: &OpenFolder, id: &UploadId| match kernel::acquire(locks, id, taker, sharing) {
+            Err(_) if barrier::stands(locks, id)? => {
+                Ok(may_use_a_barrier.then(|| store.held_lock(id, Barrier)).ok_or(Refusal::Held))
+            }
+            taken => Ok(taken?.map(|locked| store.held_lock(id, locked))),
+        };
+        Ok(self.store.on_new_lock(id, "lock", take).await?.unwrap_or(Err(Refusal::Busy)))
     }
 }
 
@@ -99,17 +120,19 @@ impl SharedHolds for OwnLocks {
     /// whether the hold must last after this process has ended.
     async fn check_mode(&self, mode: Mode, is_durable: bool) -> Result<()> {
         let refusal = |why| Error::new(ErrorKind::Unsupported, why);
+        let is_on_smb = !self.store.root.locks.mount.can_share_kernel_locks();
         match self.mechanism {
-            None if is_durable => {
-                let why = "a durable hold cannot keep a 1.x server out: its kernel lock would die with this process";
+            None if is_durable && is_on_smb => {
+                let why = "on SMB, a durable hold cannot keep a 1.x server out";
                 Err(refusal(why).with_hint(
                     "if every server here uses lease folders (2.x), add --mechanism lease",
                 ))
             }
             Some(DiskMechanism::Fcntl) if is_durable => {
                 let why = "a kernel lock dies with its process, so it cannot be durable";
-                Err(refusal(why)
-                    .with_command("run a command under it instead", "tuslock hold ID -- CMD"))
+                Err(refusal(why).with_hint(
+                    "remove --mechanism and the mechanism setting in the config file. A durable hold then keeps every server out",
+                ))
             }
             Some(DiskMechanism::Fcntl) if mode == Mode::Option => {
                 let why = "a kernel lock records no owners, so it cannot reserve the next write";
@@ -117,7 +140,7 @@ impl SharedHolds for OwnLocks {
                     "leave out --mechanism, and the hold takes a lease as well as the kernel lock",
                 ))
             }
-            None | Some(DiskMechanism::Fcntl) if mode != Mode::Write && !self.store.root.locks.mount.can_share_kernel_locks() => {
+            None | Some(DiskMechanism::Fcntl) if mode != Mode::Write && is_on_smb => {
                 Err(refusal("on SMB, operators cannot share a kernel lock safely").with_hint(
                     "use --mode write, or if every server uses lease folders (2.x), add --mechanism lease",
                 ))
@@ -136,29 +159,41 @@ impl SharedHolds for OwnLocks {
         }
         let sharing =
             if applicant.mode() == Mode::Write { Sharing::Exclusive } else { Sharing::Shared };
-        self.take(applicant.join(), self.take_kernel_lock(&id, taker, sharing)).await
+        let may_use_a_barrier = self.mechanism.is_none();
+        let kernel = self.take_kernel_lock(&id, taker, sharing, may_use_a_barrier);
+        self.take(&id, applicant.join(), kernel).await
     }
 
     /// Tries to record that `applicant` is waiting for the lock. Returns a `HeldLock` that keeps
-    /// its place in the queue until it is released, or `None` if the applicant was not queued. If
-    /// we use kernel locks without leases, only an exclusive hold (`Mode::Write`) can wait in the
-    /// queue.
+    /// its place in the queue until it is released, or `None` if the applicant was not queued.
+    ///
+    /// The lease passes from one hold to the next by itself. The kernel lock does not, so the place
+    /// also has a kernel lock that keeps the servers out meanwhile.
     async fn try_queue(&self, applicant: Applicant) -> Result<Option<Box<dyn HeldLock>>> {
-        if self.mechanism != Some(DiskMechanism::Fcntl) {
-            return applicant.queue().await;
+        let (store, id) = (&self.store, &applicant.id().clone());
+        let lock = async |take: fn(&OpenFolder, &UploadId) -> io::Result<Option<kernel::Locked>>| {
+            let locked = store.on_lock(id, "wait for", take).await?.flatten();
+            Ok::<_, Error>(locked.map(|locked| store.held_lock(id, locked)))
+        };
+        match self.mechanism {
+            Some(DiskMechanism::Lease) => applicant.queue().await,
+            Some(DiskMechanism::Fcntl) if applicant.mode() == Mode::Write => lock(kernel::queue).await,
+            Some(DiskMechanism::Fcntl) => lock(kernel::keep_servers_out).await,
+            None => {
+                let kernel = lock(kernel::keep_servers_out).await?;
+                Ok(applicant.queue().await?.map(|place| self.both(id, place, kernel)))
+            }
         }
-        if applicant.mode() != Mode::Write {
-            return Ok(None);
-        }
-        let queued = self.store.on_lock(applicant.id(), "wait for", kernel::queue).await?;
-        Ok(queued.flatten().map(|locked| self.store.held_lock(applicant.id(), locked)))
     }
 }
 
-/// A lease and a kernel lock on the same upload, which we renew and release together.
+/// A lease, or a place in its queue, and a kernel lock on the same upload. We renew and release the
+/// two together.
 struct LeaseAndKernelLock {
+    store: FolderStore,
+    id: UploadId,
     lease: Box<dyn HeldLock>,
-    /// The kernel lock, or `None` after we have released it.
+    /// `None` after we have released the kernel lock, and for a place that needs none.
     kernel: Option<Box<dyn HeldLock>>,
 }
 
@@ -180,6 +215,9 @@ impl HeldLock for LeaseAndKernelLock {
     /// Releases the kernel lock first, so that the next holder of the lease finds the kernel lock
     /// free.
     async fn release(&mut self) -> Outcome {
+        if let Some(lock_file) = self.files().first() {
+            barrier::outlast_waiting_servers(&self.store, &self.id, lock_file).await;
+        }
         let kernel = match self.kernel.take() {
             Some(mut kernel) => kernel.release().await,
             None => Ok(Ok(())),
