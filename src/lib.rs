@@ -8,6 +8,7 @@
 //! - [`engine`] has the operations: scan, diagnose, release, sweep, hold and prune. The command
 //!   line calls the same functions, so you get the same answers and the same refusals.
 //! - [`lock`] has the data that those operations work with. It does no I/O.
+//! - [`tus`] names running servers, for the operations that send them requests.
 //! - [`provider`] has the traits with which you add support for another kind of tus server.
 //! - [`cli`] runs the command line, with the providers that you give it.
 //!
@@ -68,3 +69,4 @@ mod providers;
 mod sim;
 pub mod store;
 mod sys;
+pub mod tus;

@@ -1,14 +1,14 @@
 //! Code that the S3 and Azure stores share: settings, errors and paged listings.
 
-#[cfg(any(feature = "s3", feature = "azure"))]
+#[cfg(feature = "http")]
 mod errors;
 mod paging;
-#[cfg(any(feature = "s3", feature = "azure"))]
+#[cfg(feature = "http")]
 mod secrets;
 
 use url::Url;
 
-#[cfg(any(feature = "s3", feature = "azure"))]
+#[cfg(feature = "http")]
 pub use self::errors::{Refused, chain, check_certificate_file};
 pub use self::paging::paged;
 use crate::store::{Error, ErrorKind, Flag, Result, Setting, SettingKind, Settings};
@@ -55,7 +55,7 @@ pub fn variable(name: &str) -> Option<String> {
     (!value.is_empty()).then_some(value)
 }
 
-/// Builds the error for a cloud store whose Cargo feature is disabled in this build.
+/// Builds the error for something whose Cargo feature is disabled in this build.
 #[cfg(not(all(feature = "s3", feature = "azure")))]
 pub fn missing_feature(feature: &str) -> Error {
     Error::new(
