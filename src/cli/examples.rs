@@ -24,6 +24,7 @@ const EXAMPLES: [(&str, &[&str]); 15] = [
             "$ID -s tusd:/srv/data",
             "$ID -s /mnt/tus --disconnect",
             "-s /mnt/tus --stalled-for 5m --dry-run",
+            "$ID -s s3://tus --server http://tus-1:8080/files/ --server http://tus-2:8080/files/",
         ],
     ),
     (

@@ -16,6 +16,7 @@ mod manuals;
 mod metrics;
 mod next_step;
 mod present;
+mod servers;
 mod settings;
 mod supervise;
 mod term;

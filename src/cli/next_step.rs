@@ -5,10 +5,12 @@
 //! Unix signal. We always prefer a step after which the client recovers by itself:
 //!
 //! 1. If a Unix signal such as SIGSTOP has stopped the holder's process, continue the process.
-//! 2. End the client's connection, if the server releases the lock only then, if a stop signal
+//! 2. If the server locks in memory and the config file names its replicas, send each a HEAD
+//!    request.
+//! 3. End the client's connection, if the server releases the lock only then, if a stop signal
 //!    would make the client give up, or if the writer has ignored a stop signal.
-//! 3. Otherwise send a stop signal.
-//! 4. Remove the lock by force only if we see no process that is writing the upload.
+//! 4. Otherwise send a stop signal.
+//! 5. Remove the lock by force only if we see no process that is writing the upload.
 
 use std::time::Duration;
 
@@ -23,6 +25,8 @@ use crate::store::Profile;
 
 /// A suggested command lists at most this many ids. If there are more, it reads them from stdin.
 const IDS_IN_A_COMMAND: usize = 10;
+
+const HEAD_TO_EACH: &str = "to send each replica a HEAD request, which frees the upload";
 
 /// The waiting time in suggested commands. It is long enough for one renewal of a lease (a lock
 /// that expires). In this time, any live server also checks for a stop signal twice.
@@ -60,6 +64,9 @@ impl Adviser<'_> {
     pub fn way_to_free(&self, connection: FoundConnection, tried: Tried) -> Option<Hint> {
         if let Some(hint) = self.continue_the_holder() {
             return Some(hint);
+        }
+        if self.suggestions.has_servers && self.profile.identity.locks_in_memory() && !tried.signal {
+            return Some(self.release(HEAD_TO_EACH, &[]));
         }
         let has_a_writer = self.holder.is_some_and(Process::is_writing);
         let prefers_a_disconnect = if has_a_writer {
@@ -155,7 +162,7 @@ impl Adviser<'_> {
         Some(Hint::command(lead, &command))
     }
 
-    /// Suggests a plain `release`, which sends a stop signal (step 3 in the module's list).
+    /// Suggests a plain `release`, which sends a stop signal (step 4 in the module's list).
     pub fn signal(&self) -> Hint {
         let lead = match self.profile.server.signal_cost {
             Some(cost) => {
@@ -190,7 +197,7 @@ impl Adviser<'_> {
         }
     }
 
-    /// Suggests `release --force` with `more` flags (step 4 in the module's list).
+    /// Suggests `release --force` with `more` flags (step 5 in the module's list).
     fn force(&self, more: &[&str]) -> Hint {
         let why = self.profile.server.why_release_is_slow;
         let elsewhere = if self.profile.needs_a_disconnect() {
@@ -245,8 +252,11 @@ pub fn for_unseen_locks(
 ) -> Option<Hint> {
     match &missing.remedy {
         Remedy::Advice(_) => None,
+        Remedy::SendHead if suggestions.has_servers => {
+            Some(Hint::command(HEAD_TO_EACH, &suggestions.command("release", Some(id.as_str()), &[])))
+        }
         Remedy::SendHead => Some(Hint::command(
-            "a HEAD request frees an upload if it is sent to the replica that holds it. Run this with that replica's address",
+            "a HEAD request frees an upload if it is sent to the replica that holds it. release --server URL sends one to each replica that you name. Or run this with that replica's address",
             &request(&["--head"], id, pasted),
         )),
         Remedy::OpenAs(address) => {

@@ -81,6 +81,8 @@ pub struct Suggestions {
     /// Whether the store was chosen without `--store`, for example by the environment or the config
     /// file. If so, the suggested commands leave out that flag too.
     pub is_store_implied: bool,
+    /// Whether the config file names the store's servers, so that `release` can send them requests.
+    pub has_servers: bool,
     /// The other flags that a command needs to find the store.
     pub flags: Vec<String>,
 }
@@ -105,7 +107,8 @@ impl Suggestions {
 
     /// Returns a copy that builds commands for the store at `address`.
     pub fn for_store(&self, address: &str) -> Self {
-        Self { store: address.into(), is_store_implied: false, flags: self.flags.clone() }
+        let (store, flags) = (address.into(), self.flags.clone());
+        Self { store, is_store_implied: false, has_servers: false, flags }
     }
 
     /// Builds the command that removes a hold (a lock that an operator took). The command works

@@ -14,13 +14,14 @@ use super::flags::Values;
 use crate::cli::args;
 use crate::cli::failure::Failure;
 use crate::store::{Registry, Setting, SettingKind};
+use crate::tus::Endpoint;
 
 const FORMAT_VERSION: u32 = 1;
 const MAX_BYTES: usize = 1 << 20;
 const SYSTEM_WIDE: &str = "/etc/tuslock/config.toml";
 /// The keys that every store has. The providers (the code for each kind of store) define the other
 /// keys.
-const OWN_KEYS: [&str; 5] = ["address", "lock_age", "stop_age", "timeout", "concurrency"];
+const OWN_KEYS: [&str; 6] = ["address", "servers", "lock_age", "stop_age", "timeout", "concurrency"];
 
 /// The contents of the config file.
 #[derive(Debug, Default, Deserialize, PartialEq)]
@@ -42,6 +43,9 @@ pub struct StoreConfig {
     /// missing, the likely cause is a misspelt key, so we report the unknown key first.
     #[serde(alias = "url")]
     pub address: Option<String>,
+    /// The running servers that use the store.
+    #[serde(default, deserialize_with = "endpoints")]
+    pub servers: Vec<Endpoint>,
     #[serde(default, deserialize_with = "duration")]
     pub lock_age: Option<Duration>,
     #[serde(default, deserialize_with = "duration")]
@@ -79,6 +83,16 @@ fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::E
 /// Deserializes a duration that must be at least one millisecond.
 fn timeout<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
     duration_with(from, args::positive_duration)
+}
+
+/// Deserializes one URL, or a list of them.
+fn endpoints<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Endpoint>, D::Error> {
+    let values = match toml::Value::deserialize(from)? {
+        toml::Value::Array(values) => values,
+        value => vec![value],
+    };
+    let parse = |url: &toml::Value| url.as_str().unwrap_or("").parse().map_err(D::Error::custom);
+    values.iter().map(parse).collect()
 }
 
 impl Config {
@@ -279,6 +293,7 @@ same_host = true
         ];
         let store = StoreConfig {
             address: Some("s3://tus".into()),
+            servers: Vec::new(),
             lock_age: Some(Duration::from_secs(600)),
             stop_age: Some(Duration::from_secs(60)),
             timeout: Some(Duration::from_secs(5)),

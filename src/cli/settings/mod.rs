@@ -101,6 +101,7 @@ impl Context {
         Suggestions {
             store: store.as_typed.clone(),
             is_store_implied: stores.is_empty() && !store.was_found,
+            has_servers: !store.servers.is_empty(),
             flags,
         }
     }
@@ -137,6 +138,7 @@ impl Context {
             name: if configured.is_some() { name.into() } else { address.to_string() },
             as_typed: name.into(),
             was_found: false,
+            servers: file.servers.clone(),
             options: self.options(&address, &file, &config.path)?,
             registry: self.registry.clone(),
             address,

@@ -7,6 +7,7 @@ use tokio::time::{Instant, timeout_at};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lock::Policy;
 use crate::store::{Address, Options, Registry, Store, View};
+use crate::tus::Endpoint;
 
 /// A store that the operator selected, with all its settings resolved.
 #[derive(Clone)]
@@ -15,9 +16,11 @@ pub struct StoreSpec {
     pub name: String,
     /// The name or address as the operator typed it.
     pub as_typed: String,
-    /// The providers. A provider is the code that opens one kind of store.
     /// Whether we found this store on the host, because the operator named none.
     pub was_found: bool,
+    /// The running servers that the config file names for this store.
+    pub servers: Vec<Endpoint>,
+    /// The providers. A provider is the code that opens one kind of store.
     pub registry: Registry,
     pub address: Address,
     pub options: Options,

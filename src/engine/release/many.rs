@@ -109,7 +109,10 @@ impl Run {
     async fn ask_then_force(&self, plan: ReleasePlan) {
         let _slot = self.slots.acquire().await;
         let mut attempt = self.attempt(plan);
-        let outcome = attempt.ask_then_force().await;
+        let outcome = match self.release.replicas.as_ref().filter(|_| attempt.plan.sends_head) {
+            Some(replicas) => attempt.ask_by_head(replicas).await,
+            None => attempt.ask_then_force().await,
+        };
         self.finish(attempt, outcome).await;
     }
 

@@ -8,6 +8,7 @@ mod attempt;
 mod confirmation;
 mod disconnect;
 mod force;
+mod head;
 mod many;
 mod outcome;
 mod plans;
@@ -18,16 +19,18 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
+pub use self::head::HeadAnswer;
 pub use self::many::ReleaseUpdate;
 pub use self::outcome::{Activity, Harm, ReleaseOutcome, WhyNotDisconnected};
 pub use self::plans::Plans;
 use self::progress::Progress;
 use super::{Finding, holder, inspect};
 use crate::lock::{
-    Artifact, DataFile, Policy, Process, STALL, State, Timing, Upload, UploadId, WayOut, idle_time,
+    Artifact, DataFile, Policy, Process, Remedy, STALL, State, Timing, Upload, UploadId, WayOut, idle_time,
 };
 use crate::store::{Error, ErrorKind, Profile, Result, View};
 pub use crate::sys::host::EndedConnection;
+use crate::tus::Replicas;
 
 /// Tables show this many characters of a holder id, so a prefix of this length is accepted as the
 /// holder's name.
@@ -59,6 +62,8 @@ pub struct Release {
     pub stalled_for: Option<Duration>,
     /// Whether the plans will only be shown. Planning then also works on a read-only store.
     pub is_dry_run: bool,
+    /// The servers that use the store. If they have no stop signal, each gets a HEAD request.
+    pub replicas: Option<Replicas>,
 }
 
 impl Default for Release {
@@ -73,6 +78,7 @@ impl Default for Release {
             disconnect: false,
             stalled_for: None,
             is_dry_run: false,
+            replicas: None,
         }
     }
 }
@@ -118,6 +124,8 @@ pub struct ReleasePlan {
     progress: Option<Progress>,
     /// Whether this kind of server supports stop signals.
     has_stop_signal: bool,
+    /// Whether the release sends each replica a HEAD request, instead of writing a stop signal.
+    pub(crate) sends_head: bool,
 }
 
 /// What a release is doing.
@@ -148,6 +156,7 @@ impl ReleasePlan {
             data: None,
             progress: None,
             has_stop_signal: false,
+            sends_head: false,
         }
     }
 
@@ -263,11 +272,16 @@ impl Release {
         }
         let mut plan = ReleasePlan::new(id, targets);
         plan.has_stop_signal = view.has_stop_signals();
+        plan.sends_head = self.sends_head(view);
         if plan.targets.is_empty() {
-            let upload = view.upload(id).await.ok().flatten();
-            let locks_seen = view.identity().sees_lock_of(upload.as_ref());
-            return Ok(plan
-                .settle(locks_seen.map_or_else(ReleaseOutcome::Unseen, ReleaseOutcome::NotHeld)));
+            let upload = view.upload(id).await;
+            return match view.identity().sees_lock_of(upload.as_ref().ok().and_then(Option::as_ref)) {
+                Ok(proof) => Ok(plan.settle(ReleaseOutcome::NotHeld(proof))),
+                Err(missing) if plan.sends_head && missing.remedy == Remedy::SendHead => {
+                    self.plan_for_an_unseen_lock(view, plan, upload)
+                }
+                Err(missing) => Ok(plan.settle(ReleaseOutcome::Unseen(missing))),
+            };
         }
         if let Some(outcome) = self.outcome_from_locks(&plan, &policy) {
             return Ok(plan.settle(outcome));
@@ -278,7 +292,7 @@ impl Release {
             });
         }
         let plan = self.add_upload_and_process(view, plan).await?;
-        let cannot_act = !plan.has_stop_signal && !self.force && !self.disconnect;
+        let cannot_act = !plan.has_stop_signal && !plan.sends_head && !self.force && !self.disconnect;
         if cannot_act && plan.outcome.is_none() {
             return Ok(plan.settle(ReleaseOutcome::NoStopSignal));
         }

@@ -5,6 +5,7 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use super::HeadAnswer;
 use crate::engine::Finding;
 use crate::lock::{LocksSeen, Match, MissingEvidence, Owner, Process, WayOut};
 use crate::store::Error;
@@ -27,6 +28,9 @@ pub enum ReleaseOutcome {
     HandedOver(Option<String>),
     /// The stop signal was written and left in the store.
     Signalled,
+    /// Every replica has answered our HEAD request with an offset. We cannot see their locks, so we
+    /// do not know whether one of them had the upload.
+    Asked(Vec<HeadAnswer>),
     /// The lock was removed by force (Azure calls this "breaking the lease"). Its holder may still
     /// be writing.
     Forced,
@@ -85,6 +89,8 @@ pub enum ReleaseOutcome {
     /// This server has no stop signal, so we cannot ask it to release the lock. Nothing was
     /// changed.
     NoStopSignal,
+    /// The lock is still held after our HEAD requests, or a replica has not reported an offset.
+    NotFreedByHead(Vec<HeadAnswer>),
     /// The wait was cancelled.
     Cancelled,
 }
@@ -121,7 +127,7 @@ impl ReleaseOutcome {
         self.has_freed_the_upload()
             || matches!(
                 self,
-                Self::NotHeld(_) | Self::NoSuchUpload | Self::NotStalled | Self::Signalled
+                Self::NotHeld(_) | Self::NoSuchUpload | Self::NotStalled | Self::Signalled | Self::Asked(_)
             )
     }
 

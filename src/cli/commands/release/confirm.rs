@@ -30,7 +30,10 @@ pub async fn ask(
     if plans.is_empty() || !ui.can_ask() {
         return Ok(Confirmation::None);
     }
-    ui.table(rows::table(plans.iter().flat_map(|plan| &plan.targets)));
+    // A lock in a server's memory has no row.
+    if plans.iter().any(|plan| !plan.targets.is_empty()) {
+        ui.table(rows::table(plans.iter().flat_map(|plan| &plan.targets)));
+    }
     if release.force {
         ui.warn(profile.server.risk_of_force);
     }

@@ -1,7 +1,7 @@
 //! `tuslock release` frees locked uploads.
 //!
 //! It usually writes a stop signal: an entry in the store that asks the lock's holder to release
-//! the lock. It can also end the client's connection (a disconnect), or remove the lock (force). An
+//! the lock. A server without stop signals gets a HEAD request instead. It can also end the client's connection (a disconnect), or remove the lock (force). An
 //! upload is stalled if it is locked but receives no bytes.
 
 mod confirm;
@@ -20,6 +20,7 @@ use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::ids::{self, IdLimit};
 use crate::cli::present::count;
+use crate::cli::servers::ServerFlags;
 use crate::cli::settings::{StoreSpec, Use};
 use crate::cli::term::Ui;
 use crate::engine::release::{Confirmation, Harm, Plans, Release, ReleasePlan, ReleaseUpdate};
@@ -71,6 +72,9 @@ pub struct Args {
     /// holder is writing
     #[arg(long)]
     force: bool,
+
+    #[command(flatten)]
+    servers: ServerFlags,
 
     /// The reason to record in the audit log
     #[arg(long, value_name = "TEXT", value_parser = args::reason)]
@@ -125,10 +129,14 @@ async fn release(
     texts: &[String],
 ) -> Result<Exit, Failure> {
     let ui = &context.ui;
+    let replicas = args.servers.replicas(&spec.servers)?;
     let store = spec.open().await?;
     let resolved = engine::resolve_all(&store, texts).await?;
     let profile = store.profile();
-    let mut release = args.release(context, profile);
+    let mut release = Release { replicas, ..args.release(context, profile) };
+    if !args.servers.urls.is_empty() && !release.sends_head(&store) {
+        ui.warn("no server is contacted: --server is only for a plain release on a store that has no stop signal");
+    }
     let planned = plan(ui, &store, &release, &resolved).await?;
     let mut plans = Vec::new();
     let mut planning_errors = Vec::new();
@@ -288,7 +296,8 @@ impl Args {
             ("--reason", self.reason.clone()),
         ];
         let options = options.into_iter().filter_map(|(flag, value)| Some([flag.into(), value?]));
-        given.map(|(_, flag)| flag.into()).chain(options.flatten()).collect()
+        let given = given.map(|(_, flag)| flag.into());
+        given.chain(options.flatten()).chain(self.servers.repeated()).collect()
     }
 
     /// Returns the names under which the audit log records this release. A stop signal that comes

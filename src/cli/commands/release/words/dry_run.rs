@@ -24,6 +24,10 @@ impl Answers<'_> {
         if let Some(outcome) = &plan.outcome {
             return Prediction::Outcome(outcome.clone());
         }
+        if plan.sends_head {
+            let steps = "would send each replica a HEAD request, which asks it to let go";
+            return Prediction::Steps("would-ask", steps.into());
+        }
         let release = self.release;
         let ask = format!("would ask {} to let go", asked(plan));
         // `wait` is `None` with `--no-wait`, which only writes the stop signal.

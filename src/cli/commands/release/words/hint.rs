@@ -64,7 +64,11 @@ impl Failed<'_> {
                     .into()
             }
             ReleaseOutcome::Returned => END_IT_ELSEWHERE.into(),
+            ReleaseOutcome::NotFreedByHead(_) if self.plan.targets.is_empty() => {
+                "check that each URL is the one at which a replica of this store creates uploads. If a replica refuses, end the client's connection at the proxy".into()
+            }
             ReleaseOutcome::TimedOut { .. }
+            | ReleaseOutcome::NotFreedByHead(_)
             | ReleaseOutcome::HolderUnknown
             | ReleaseOutcome::Unforceable(_)
             | ReleaseOutcome::StillWriting(_)

@@ -8,7 +8,7 @@ use super::Answers;
 use super::warnings::activity_and_risk;
 use crate::cli::present::{connection, rows};
 use crate::engine::Finding;
-use crate::engine::release::{Harm, ReleaseOutcome, ReleasePlan, WhyNotDisconnected};
+use crate::engine::release::{Harm, HeadAnswer, ReleaseOutcome, ReleasePlan, WhyNotDisconnected};
 use crate::lock::{Span, WayOut};
 use crate::sys::host::{EndedConnection, RIGHTS_TO_SEE_OPEN_FILES};
 
@@ -117,6 +117,21 @@ impl Answers<'_> {
                 "the stop signal is written, and stays until the holder or a sweep removes it"
                     .into(),
             ),
+            ReleaseOutcome::Asked(answers) => (
+                "asked",
+                format!(
+                    "every replica has answered a HEAD request, which makes it end its own request for the upload: {}. tuslock cannot see whether there was such a request",
+                    list(answers)
+                ),
+            ),
+            ReleaseOutcome::NotFreedByHead(answers) if plan.targets.is_empty() => (
+                "head-refused",
+                format!("not every replica has accepted a HEAD request: {}", list(answers)),
+            ),
+            ReleaseOutcome::NotFreedByHead(answers) => (
+                "timed-out",
+                format!("{asked} still has the upload after a HEAD request: {}", list(answers)),
+            ),
             ReleaseOutcome::Forced => ("forced", format!("forced. {}", server.risk_of_force)),
             ReleaseOutcome::Cleared => ("forced", format!("removed {}", reason())),
             ReleaseOutcome::TimedOut { .. } if let Some(unseen) = &unseen => {
@@ -216,6 +231,10 @@ impl Answers<'_> {
         };
         format!("{NOT_CONFIRMED}. {why}")
     }
+}
+
+fn list(answers: &[HeadAnswer]) -> String {
+    Vec::from_iter(answers.iter().map(ToString::to_string)).join("; ")
 }
 
 /// Describes the connection that was ended. `group_size` is the number of connections that were

@@ -45,6 +45,7 @@ impl Record<'_> {
 #[serde(tag = "type", rename = "summary")]
 pub struct Summary {
     released: u64,
+    asked: u64,
     not_held: u64,
     still_held: u64,
     not_stalled: u64,
@@ -103,6 +104,7 @@ impl Totals {
         self.count_outcome_name(record.outcome);
         let summary = &mut self.summary;
         let counter = match outcome {
+            ReleaseOutcome::Asked(_) => &mut summary.asked,
             ReleaseOutcome::NotStalled => &mut summary.not_stalled,
             ReleaseOutcome::NotHeld(_) | ReleaseOutcome::NoSuchUpload => &mut summary.not_held,
             _ if outcome.lacks_confirmation() => &mut summary.not_confirmed,
