@@ -61,6 +61,7 @@ const EXAMPLES: [(&str, &[&str]); 15] = [
             "--scenario stampede",
             "--store memory: --scenario holds --seed 7",
             "--store s3://tus --scenario sweep",
+            "--server http://tus-1:8080/files/ --server http://tus-2:8080/files/ -s /mnt/tus",
         ],
     ),
     ("doctor", &["-s /mnt/tus --server-user 1000", "-s s3://tus --probe"]),

@@ -65,7 +65,8 @@ impl Adviser<'_> {
         if let Some(hint) = self.continue_the_holder() {
             return Some(hint);
         }
-        if self.suggestions.has_servers && self.profile.identity.locks_in_memory() && !tried.signal {
+        if self.suggestions.has_servers && self.profile.identity.locks_in_memory() && !tried.signal
+        {
             return Some(self.release(HEAD_TO_EACH, &[]));
         }
         let has_a_writer = self.holder.is_some_and(Process::is_writing);
@@ -252,9 +253,10 @@ pub fn for_unseen_locks(
 ) -> Option<Hint> {
     match &missing.remedy {
         Remedy::Advice(_) => None,
-        Remedy::SendHead if suggestions.has_servers => {
-            Some(Hint::command(HEAD_TO_EACH, &suggestions.command("release", Some(id.as_str()), &[])))
-        }
+        Remedy::SendHead if suggestions.has_servers => Some(Hint::command(
+            HEAD_TO_EACH,
+            &suggestions.command("release", Some(id.as_str()), &[]),
+        )),
         Remedy::SendHead => Some(Hint::command(
             "a HEAD request frees an upload if it is sent to the replica that holds it. release --server URL sends one to each replica that you name. Or run this with that replica's address",
             &request(&["--head"], id, pasted),

@@ -443,7 +443,10 @@ impl Artifact {
     /// Whether servers respect the entry for as long as it exists, even after its holder is gone.
     pub(super) fn outlives_its_holder(&self) -> bool {
         self.blocks_after_its_expiry
-            || matches!(self.evidence, Evidence::Reported(LockReport { outlives_its_holder: true, .. }))
+            || matches!(
+                self.evidence,
+                Evidence::Reported(LockReport { outlives_its_holder: true, .. })
+            )
     }
 
     /// Whether the entry looks like a lock that is only half created or half removed. Its lease is

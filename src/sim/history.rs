@@ -1,6 +1,7 @@
 //! The record of a simulation: what the replicas did, in the order in which they did it. A replica
 //! is a simulated server or a simulated operator.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -93,6 +94,54 @@ pub enum Act {
     Swept,
     /// An operation on the store failed with this message.
     Failed(String),
+    /// In a run against real servers, the "replica" is a client, and this is what it sent or saw.
+    Client(ClientAct),
+}
+
+/// What a client of a real server sent or saw. The client cannot see a lock, so it records only its
+/// requests and their answers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum ClientAct {
+    /// The client began to ask for the upload's offset.
+    SentHead,
+    /// The server reported this offset.
+    GotOffset(u64),
+    /// The client began to write these bytes.
+    SentPatch(Range<u64>),
+    /// The client stopped sending in the middle of its request, and kept its connection open.
+    FellSilent,
+    /// The server acknowledged these bytes.
+    Stored(Range<u64>),
+    /// The server refused or interrupted the request.
+    Refused,
+    /// The client's acknowledged bytes are not in the upload that was read back.
+    Overwritten(Range<u64>),
+    /// The server does not know the upload, although another request has just created it.
+    NotFound,
+    /// The client could not resume within its wait.
+    StayedLockedOut,
+    /// The upload that the client has created is not in the store that the operator named.
+    NotInTheStore,
+    /// The server stored the client's bytes while tuslock held the upload.
+    IgnoredAHold,
+}
+
+impl ClientAct {
+    fn as_str(&self) -> &'static str {
+        match self {
+            Self::SentHead => "sent-head",
+            Self::GotOffset(_) => "reported",
+            Self::SentPatch(_) => "sent-patch",
+            Self::FellSilent => "fell-silent",
+            Self::Stored(_) => "wrote",
+            Self::Refused => "refused",
+            Self::Overwritten(_) => "overwritten",
+            Self::NotFound => "not-found",
+            Self::StayedLockedOut => "timed-out",
+            Self::NotInTheStore => "not-in-the-store",
+            Self::IgnoredAHold => "ignored-a-hold",
+        }
+    }
 }
 
 impl Act {
@@ -113,7 +162,23 @@ impl Act {
             Self::Crashed => "crashed",
             Self::Swept => "swept",
             Self::Failed(_) => "failed",
+            Self::Client(act) => act.as_str(),
         }
+    }
+
+    /// Returns the value or the offset that was written or reported.
+    pub fn value(&self) -> Option<u64> {
+        match self {
+            Self::Wrote(value) | Self::Reported(value) => Some(*value),
+            Self::Client(ClientAct::GotOffset(offset)) => Some(*offset),
+            Self::Client(ClientAct::Stored(bytes)) => Some(bytes.end),
+            _ => None,
+        }
+    }
+
+    /// Whether the action shows that its replica got the upload's lock.
+    pub fn is_an_acquisition(&self) -> bool {
+        matches!(self, Self::Acquired | Self::Client(ClientAct::Stored(_)))
     }
 }
 

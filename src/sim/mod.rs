@@ -4,12 +4,15 @@
 //! Each holder does a slow read-modify-write on a value that only the lock protects. A run records
 //! one [`History`]. [`check`] then finds lost writes in that history, and moments when two replicas
 //! had conflicting locks. It does not know the scenario.
+//!
+//! [`live`] records the same kind of history as a client of real servers.
 
 mod checker;
 #[cfg(test)]
 mod collisions;
 mod fairness;
 mod history;
+pub mod live;
 mod memory;
 mod operator;
 mod participants;
@@ -28,7 +31,7 @@ use tokio_util::sync::CancellationToken;
 pub(crate) use self::checker::ViolationKind;
 pub use self::checker::{Report, Spread, Violation, check};
 pub(crate) use self::history::LockKind;
-pub use self::history::{Act, History, Record};
+pub use self::history::{Act, ClientAct, History, Record};
 use self::memory::MemoryBucket;
 pub use self::memory::Model;
 pub use self::scenario::Scenario;

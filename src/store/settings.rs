@@ -67,8 +67,6 @@ pub struct Flag {
     pub command: Option<&'static str>,
     /// The flag's help text.
     pub help: &'static str,
-    /// The value that this command uses if neither the flag nor the config file gives one.
-    pub default: Option<&'static str>,
 }
 
 /// The values that a user has given for settings. Each provider parses the values of its own
@@ -119,12 +117,12 @@ impl Setting {
 impl Flag {
     /// A flag that every command has.
     pub const fn global(help: &'static str) -> Self {
-        Self { command: None, help, default: None }
+        Self { command: None, help }
     }
 
     /// A flag that only `command` has.
     pub const fn of(command: &'static str, help: &'static str) -> Self {
-        Self { command: Some(command), help, default: None }
+        Self { command: Some(command), help }
     }
 }
 

@@ -21,7 +21,8 @@ const MAX_BYTES: usize = 1 << 20;
 const SYSTEM_WIDE: &str = "/etc/tuslock/config.toml";
 /// The keys that every store has. The providers (the code for each kind of store) define the other
 /// keys.
-const OWN_KEYS: [&str; 6] = ["address", "servers", "lock_age", "stop_age", "timeout", "concurrency"];
+const OWN_KEYS: [&str; 6] =
+    ["address", "servers", "lock_age", "stop_age", "timeout", "concurrency"];
 
 /// The contents of the config file.
 #[derive(Debug, Default, Deserialize, PartialEq)]

@@ -22,8 +22,6 @@ pub struct StoreFlags {
     pub stores: Vec<String>,
     /// The settings that were given as flags.
     pub given: Values,
-    /// The current command's defaults, for settings that neither a flag nor the config file sets.
-    pub defaults: Values,
 }
 
 impl StoreFlags {
@@ -63,13 +61,11 @@ impl StoreFlags {
             flags.stores.extend(level.get_many::<String>(STORE).into_iter().flatten().cloned());
         }
         for setting in registry.settings() {
-            let applies = |flag: &&Flag| flag.command.is_none_or(|name| name == command);
-            let Some(flag) = setting.flags.iter().find(applies) else { continue };
-            if let Some(value) = value(setting, after_command) {
+            let applies = |flag: &Flag| flag.command.is_none_or(|name| name == command);
+            if setting.flags.iter().any(applies)
+                && let Some(value) = value(setting, after_command)
+            {
                 flags.given.insert(setting.key, value);
-            }
-            if let Some(default) = flag.default {
-                flags.defaults.insert(setting.key, default.into());
             }
         }
         flags

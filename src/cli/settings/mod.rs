@@ -176,7 +176,7 @@ impl Context {
         file: &StoreConfig,
         config_path: &Path,
     ) -> Result<Options, Failure> {
-        let StoreFlags { given, defaults, .. } = &self.globals.store_flags;
+        let given = &self.globals.store_flags.given;
         let mut options = Options::default();
         options.concurrency = self.globals.concurrency.or(file.concurrency.map(Into::into));
         options.timeout = self.globals.timeout.or(file.timeout).unwrap_or(options.timeout);
@@ -194,7 +194,7 @@ impl Context {
             });
             if let Some(flag) = given.get(key) {
                 options.settings.set_from_a_flag(key, flag);
-            } else if let Some(value) = configured.or(defaults.get(key).cloned()) {
+            } else if let Some(value) = configured {
                 options.settings.set(key, value);
             }
         }

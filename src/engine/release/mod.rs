@@ -26,7 +26,8 @@ pub use self::plans::Plans;
 use self::progress::Progress;
 use super::{Finding, holder, inspect};
 use crate::lock::{
-    Artifact, DataFile, Policy, Process, Remedy, STALL, State, Timing, Upload, UploadId, WayOut, idle_time,
+    Artifact, DataFile, Policy, Process, Remedy, STALL, State, Timing, Upload, UploadId, WayOut,
+    idle_time,
 };
 use crate::store::{Error, ErrorKind, Profile, Result, View};
 pub use crate::sys::host::EndedConnection;
@@ -275,7 +276,8 @@ impl Release {
         plan.sends_head = self.sends_head(view);
         if plan.targets.is_empty() {
             let upload = view.upload(id).await;
-            return match view.identity().sees_lock_of(upload.as_ref().ok().and_then(Option::as_ref)) {
+            return match view.identity().sees_lock_of(upload.as_ref().ok().and_then(Option::as_ref))
+            {
                 Ok(proof) => Ok(plan.settle(ReleaseOutcome::NotHeld(proof))),
                 Err(missing) if plan.sends_head && missing.remedy == Remedy::SendHead => {
                     self.plan_for_an_unseen_lock(view, plan, upload)
@@ -292,7 +294,8 @@ impl Release {
             });
         }
         let plan = self.add_upload_and_process(view, plan).await?;
-        let cannot_act = !plan.has_stop_signal && !plan.sends_head && !self.force && !self.disconnect;
+        let cannot_act =
+            !plan.has_stop_signal && !plan.sends_head && !self.force && !self.disconnect;
         if cannot_act && plan.outcome.is_none() {
             return Ok(plan.settle(ReleaseOutcome::NoStopSignal));
         }

@@ -127,7 +127,11 @@ impl ReleaseOutcome {
         self.has_freed_the_upload()
             || matches!(
                 self,
-                Self::NotHeld(_) | Self::NoSuchUpload | Self::NotStalled | Self::Signalled | Self::Asked(_)
+                Self::NotHeld(_)
+                    | Self::NoSuchUpload
+                    | Self::NotStalled
+                    | Self::Signalled
+                    | Self::Asked(_)
             )
     }
 

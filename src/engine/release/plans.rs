@@ -90,7 +90,9 @@ async fn explain_missing_uploads(
     uploads: &[Resolved],
     plans: &mut [(UploadId, Result<ReleasePlan>)],
 ) {
-    let is_not_held = |plan: &ReleasePlan| matches!(plan.outcome, Some(ReleaseOutcome::NotHeld(_) | ReleaseOutcome::NoSuchUpload));
+    let is_not_held = |plan: &ReleasePlan| {
+        matches!(plan.outcome, Some(ReleaseOutcome::NotHeld(_) | ReleaseOutcome::NoSuchUpload))
+    };
     let missing = uploads.iter().zip(plans).filter_map(|(upload, entry)| {
         Some((upload.missing.as_deref()?, entry))
             .filter(|(_, (_, plan))| plan.as_ref().is_ok_and(is_not_held))

@@ -1,12 +1,15 @@
 //! `tuslock simulate` lets simulated servers (replicas) compete for locks, and checks that the
-//! locking protocol works. A lease is a lock that expires unless its holder renews it.
+//! locking protocol works. A lease is a lock that expires unless its holder renews it. With
+//! `--server`, it tests real servers instead.
 
+mod live;
 mod words;
 
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::time::Duration;
 
+use clap::ArgGroup;
 use tokio::task::block_in_place;
 
 use self::words::Run;
@@ -14,10 +17,11 @@ use crate::cli::args;
 use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::count;
+use crate::cli::servers::ServerFlags;
 use crate::cli::settings::Use;
 use crate::cli::term::Progress;
 use crate::providers::java::s3::Conditions;
-use crate::sim::{self, History, Model, Scenario, Simulation};
+use crate::sim::{self, History, Model, Report, Scenario, Simulation};
 use crate::sys::{Mount, Worker};
 
 /// The width of the timeline when the output is not a terminal.
@@ -32,16 +36,40 @@ const DEFAULT_LATENCY: RangeInclusive<Duration> =
 /// The upper limit for the size of a run, which is `duration * scale * max(replicas, uploads)`. A
 /// limit is needed because we keep the whole history of the run in memory.
 const MAX_REPLICA_TIME: Duration = Duration::from_secs(200 * 3600);
+/// The default `--wait` of simulated servers.
+const WAIT: Duration = Duration::from_secs(60);
+/// The flags that describe simulated servers, and so do not apply to real ones.
+const NOT_FOR_REAL_SERVERS: [&str; 11] = [
+    "replicas",
+    "scale",
+    "lease",
+    "poll",
+    "retry",
+    "drain",
+    "jitter",
+    "skew",
+    "latency",
+    "faults",
+    "find_jitter",
+];
 /// The heading in `--help` for the flags that set times.
 const TIMES: &str = "Protocol times, before --scale";
 /// The heading in `--help` for the flags that apply only to the in-memory store.
 const MEMORY: &str = "With --store memory:";
 
 #[derive(clap::Args)]
+#[command(group = ArgGroup::new("real").arg("server").conflicts_with_all(NOT_FOR_REAL_SERVERS))]
 pub struct Args {
-    /// The scenario to simulate
-    #[arg(long, value_name = "NAME", default_value = "resume", ignore_case = true)]
-    scenario: Scenario,
+    /// The scenario to simulate [default: resume; with --server, resume and stampede]
+    #[arg(long, value_name = "NAME", ignore_case = true)]
+    scenario: Option<Scenario>,
+
+    #[command(flatten)]
+    servers: ServerFlags,
+
+    /// Do not ask before creating scratch uploads on the servers
+    #[arg(short, long)]
+    yes: bool,
 
     /// How many replicas compete [default: 3 for resume, 8 for stampede, 7 for holds, else 4]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(2..=64))]
@@ -79,9 +107,10 @@ pub struct Args {
     #[arg(long, value_name = "T", default_value = "200ms", value_parser = args::positive_duration, help_heading = TIMES)]
     retry: Duration,
 
-    /// How long a replica keeps trying to get a lock
-    #[arg(long, value_name = "T", default_value = "60s", value_parser = args::duration, help_heading = TIMES)]
-    wait: Duration,
+    /// How long a replica keeps trying to get a lock [default: 60s; with --server, a client keeps
+    /// trying to resume for 90s]
+    #[arg(long, value_name = "T", value_parser = args::duration, help_heading = TIMES)]
+    wait: Option<Duration>,
 
     /// How long a holder may continue after a stop signal [default: --wait minus 5s, but at least
     /// half of --wait]
@@ -141,6 +170,10 @@ fn latency(text: &str) -> Result<RangeInclusive<Duration>, String> {
 /// Runs `tuslock simulate` and prints the results. Exits with `Exit::Problem` if the run broke a
 /// rule of the locking protocol (a violation).
 pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
+    // Only the flag leads to real servers. The servers in the config file are never used.
+    if let Some(replicas) = args.servers.replicas(&[])? {
+        return live::run(&args, context, replicas).await;
+    }
     // This command writes to the store, so it must never run on a production store by accident.
     // That is why only `--store` selects the store. A default store from the environment or the
     // config file is ignored.
@@ -181,11 +214,17 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     if report.violations.is_empty() {
         return Ok(context.interrupt.exit());
     }
-    if context.globals.quiet && !ui.is_json() {
+    Ok(found_violations(context, &report).max(context.interrupt.exit()))
+}
+
+/// Returns the exit of a run with violations. `--quiet` hides the run's page, so we then print an
+/// error.
+fn found_violations(context: &Context, report: &Report) -> Exit {
+    if context.globals.quiet && !context.ui.is_json() {
         let message = format!("found {}", count(report.violations.len(), "violation"));
-        return Err(Failure::new(Exit::Problem, message, "run it without --quiet"));
+        context.ui.report(&Failure::new(Exit::Problem, message, "run it without --quiet"));
     }
-    Ok(Exit::Problem.max(context.interrupt.exit()))
+    Exit::Problem
 }
 
 /// Runs `--find-jitter`. The jitter is the random pause between writing a lease and reading it
@@ -238,8 +277,8 @@ impl Args {
     /// `is_in_memory` is false, if a time is too short after scaling, or if the run would be too
     /// long.
     fn simulation(&self, is_in_memory: bool) -> Result<Simulation, Failure> {
-        let mut simulation =
-            Simulation::new(if self.find_jitter { Scenario::Stampede } else { self.scenario });
+        let default = if self.find_jitter { Scenario::Stampede } else { Scenario::Resume };
+        let mut simulation = Simulation::new(self.scenario.unwrap_or(default));
         simulation.replicas = self.replicas.map_or(simulation.replicas, Into::into);
         simulation.uploads = self.uploads.map_or(simulation.uploads, Into::into);
         simulation.duration = self.duration.or(is_in_memory.then_some(VIRTUAL_DURATION));
@@ -250,9 +289,9 @@ impl Args {
         timing.lease = self.lease;
         timing.poll = self.poll;
         timing.retry = self.retry;
-        timing.wait = self.wait;
+        timing.wait = self.wait.unwrap_or(WAIT);
         timing.jitter = self.jitter.clone();
-        let default_drain = self.wait.saturating_sub(Duration::from_secs(5)).max(self.wait / 2);
+        let default_drain = timing.wait.saturating_sub(Duration::from_secs(5)).max(timing.wait / 2);
         timing.drain = self.drain.unwrap_or(default_drain);
 
         if !is_in_memory && (self.latency.is_some() || self.faults.is_some() || self.find_jitter) {

@@ -67,9 +67,9 @@ fn remove_by_name(locks: &OpenFolder, permit: &Permit) -> io::Result<Removal> {
         (_, Role::Lease) => lease::remove(locks, &entry.id, permit),
         // Only a barrier without a hold comes here. The mutex keeps a new hold from adopting it.
         (_, Role::Kernel) => match Mutex::try_take(locks, &entry.id)? {
-            Some(mutex) => {
-                if_unchanged(&|| barrier::lower(&mutex, locks, &entry.id).map(|()| Removal::Removed))
-            }
+            Some(mutex) => if_unchanged(&|| {
+                barrier::lower(&mutex, locks, &entry.id).map(|()| Removal::Removed)
+            }),
             None => Ok(Removal::Busy),
         },
         (_, Role::Stop) => if_unchanged(&|| folder::removal_of(locks.folder.unlink(name))),
@@ -132,7 +132,9 @@ impl<'a> LockEntry<'a> {
                 // For an expired or damaged lease, also record when the upload's data was last
                 // written. A recent write shows that the upload is still in use.
                 let lease = lease::look(locks, &self.id);
-                lease.map(|it| barrier::note_in(locks, &self.id, with_last_bytes(locks, &self.id, it)))
+                lease.map(|it| {
+                    barrier::note_in(locks, &self.id, with_last_bytes(locks, &self.id, it))
+                })
             }
             Role::Kernel => kernel::read(locks, &self.id),
             Role::Stop => self.read_stop(locks),

@@ -157,7 +157,8 @@ fn read_open(
             .map_or(KernelLock::Free, |it| KernelLock::DataOnly(it.pid)),
     };
     let mut artifact = locks.root().artifact(id.as_str(), Evidence::Kernel(lock), &stat);
-    artifact.is_unnamed_hold = holder.is_some_and(|holder| REGIONS_OF_HOLDS.contains(&holder.region));
+    artifact.is_unnamed_hold =
+        holder.is_some_and(|holder| REGIONS_OF_HOLDS.contains(&holder.region));
     // A marked file was created by tuslock and stays after the release. So its time does not show
     // when the current holder took the lock.
     artifact.is_older_than_its_holder = stat.is_marked();
@@ -244,7 +245,8 @@ fn touch_unless_shared(locks: &OpenFolder, id: &UploadId, lock_file: &File) -> i
 /// Opens the upload's lock file, if it is a file and a hold has a lock on it. Returns `None` on SMB,
 /// where a process can have the file open only once.
 fn open_if_a_hold_has_it(locks: &OpenFolder, id: &UploadId) -> io::Result<Option<File>> {
-    let is_a_file = found(locks.folder.stat(id.as_str()))?.is_some_and(|it| it.file_type == FileType::File);
+    let is_a_file =
+        found(locks.folder.stat(id.as_str()))?.is_some_and(|it| it.file_type == FileType::File);
     if !is_a_file || !locks.root().locks.mount.can_share_kernel_locks() {
         return Ok(None);
     }

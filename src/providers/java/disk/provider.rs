@@ -9,8 +9,8 @@ use crate::lock::{Artifact, Kind, Mechanism};
 use crate::providers::folder::{OTHER_HOSTS, SAME_HOST, SERVER_USER};
 use crate::providers::{ALLOW_EMPTY, java};
 use crate::store::{
-    Address, Flag, Generation, Mixture, Options, Provider, Result, Scheme, Server, Setting,
-    SettingKind, Settings, Sign, Store,
+    Address, Exclusion, Flag, Generation, Mixture, Options, Provider, Result, Scheme, Server,
+    Setting, SettingKind, Settings, Sign, Store,
 };
 use crate::sys::FolderSample;
 
@@ -48,10 +48,7 @@ const MECHANISM: Setting = Setting {
     flags: &[
         Flag::of("hold", "On disk, take only this kind of lock [default: both]"),
         Flag::of("prune", "On disk, take only this kind of lock [default: both]"),
-        Flag {
-            default: Some("lease"),
-            ..Flag::of("simulate", "On disk, the kind of lock [default: lease]")
-        },
+        Flag::of("simulate", "On disk, the kind of lock [default: lease; with --server, both]"),
     ],
     ..Setting::new("mechanism", MECHANISMS)
 };
@@ -108,6 +105,14 @@ impl Provider for Disk {
         sign: Option<Sign>,
     ) -> Result<Store> {
         super::open(address, options, sign).await
+    }
+
+    /// A server takes only one kind of lock. Unless the operator chooses, we simulate leases.
+    async fn prepare_simulation(&self, _: &Address, options: &mut Options) -> Result<Exclusion> {
+        if DiskMechanism::parse(&options.settings).is_none() {
+            options.settings.set(MECHANISM.key, "lease");
+        }
+        Ok(Exclusion::Atomic)
     }
 }
 

@@ -33,7 +33,12 @@ impl OwnLocks {
     pub async fn try_acquire(&self, id: &UploadId, taker: Taker) -> Outcome<Box<dyn HeldLock>> {
         let lease = self.acquire_lease(id, self.store.root.clock.node());
         let may_use_a_barrier = false;
-        self.take(id, lease, self.take_kernel_lock(id, taker, Sharing::Exclusive, may_use_a_barrier)).await
+        self.take(
+            id,
+            lease,
+            self.take_kernel_lock(id, taker, Sharing::Exclusive, may_use_a_barrier),
+        )
+        .await
     }
 
     /// Takes the lease, the kernel lock or both, depending on the mechanism. If we get the lease
@@ -82,7 +87,9 @@ impl OwnLocks {
         may_use_a_barrier: bool,
     ) -> Outcome<Box<dyn HeldLock>> {
         let store = self.store.clone();
-        let take = move |locks: &OpenFolder, id: &UploadId| match kernel::acquire(locks, id, taker, sharing) {
+        let take = move |locks: &OpenFolder, id: &UploadId| match kernel::acquire(
+            locks, id, taker, sharing,
+        ) {
             Err(_) if barrier::stands(locks, id)? => {
                 Ok(may_use_a_barrier.then(|| store.held_lock(id, Barrier)).ok_or(Refusal::Held))
             }
@@ -171,13 +178,16 @@ impl SharedHolds for OwnLocks {
     /// also has a kernel lock that keeps the servers out meanwhile.
     async fn try_queue(&self, applicant: Applicant) -> Result<Option<Box<dyn HeldLock>>> {
         let (store, id) = (&self.store, &applicant.id().clone());
-        let lock = async |take: fn(&OpenFolder, &UploadId) -> io::Result<Option<kernel::Locked>>| {
-            let locked = store.on_lock(id, "wait for", take).await?.flatten();
-            Ok::<_, Error>(locked.map(|locked| store.held_lock(id, locked)))
-        };
+        let lock =
+            async |take: fn(&OpenFolder, &UploadId) -> io::Result<Option<kernel::Locked>>| {
+                let locked = store.on_lock(id, "wait for", take).await?.flatten();
+                Ok::<_, Error>(locked.map(|locked| store.held_lock(id, locked)))
+            };
         match self.mechanism {
             Some(DiskMechanism::Lease) => applicant.queue().await,
-            Some(DiskMechanism::Fcntl) if applicant.mode() == Mode::Write => lock(kernel::queue).await,
+            Some(DiskMechanism::Fcntl) if applicant.mode() == Mode::Write => {
+                lock(kernel::queue).await
+            }
             Some(DiskMechanism::Fcntl) => lock(kernel::keep_servers_out).await,
             None => {
                 let kernel = lock(kernel::keep_servers_out).await?;

@@ -4,6 +4,7 @@
 //! violation is an overlap: two replicas held the same lock at the same time.
 
 pub mod jitter;
+pub mod live;
 mod timeline;
 
 use std::time::Duration;
@@ -11,8 +12,9 @@ use std::time::Duration;
 use clap::ValueEnum;
 use console::Style;
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
+use self::timeline::Lanes;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::{Page, Part, count, json};
 use crate::lock::Span;
@@ -26,6 +28,8 @@ const VIOLATIONS_SHOWN: usize = 3;
 const BAR_WIDTH: usize = 40;
 const MODEL_CAVEAT: &str =
     "This is a model: its latency is uniform, but a real store has some much slower requests.";
+const SCOPE: &str =
+    "This tested tuslock's locking, and not your servers. --server URL tests those.";
 
 /// A finished simulation.
 pub struct Run<'a> {
@@ -72,7 +76,7 @@ impl Run<'_> {
         let mut page = Page::default();
         self.add_records(&mut page, report);
         self.add_setup(&mut page);
-        let timeline = timeline::draw(self.history, report, width);
+        let timeline = timeline::draw(self.history, report, Lanes::Replicas, width);
         page.0.push(Part::Drawing(format!("\n{timeline}\n{}\n", histogram(&report.waits))));
         add_counts(&mut page, report);
         page.say("");
@@ -80,6 +84,7 @@ impl Run<'_> {
         if self.is_model {
             page.say(MODEL_CAVEAT);
         }
+        page.say(SCOPE);
         Ok(page)
     }
 
@@ -112,40 +117,13 @@ impl Run<'_> {
     /// Adds the JSON output to `page`: one record for each violation, and then a summary. The
     /// output numbers replicas and uploads from 1.
     fn add_records(&self, page: &mut Page, report: &Report) {
-        for Violation { kind, record, other, breach } in &report.violations {
-            page.record(&json!({
-                "type": "violation",
-                "kind": kind,
-                "at_ms": json::millis(record.at),
-                "upload": record.upload + 1,
-                "replicas": [record.replica + 1, other + 1],
-                "broken_assumption": breach.map(|breach| breach.to_string()),
-            }));
+        for violation in &report.violations {
+            page.record(&violation_record(violation));
         }
-        page.record(&json!({
-            "type": "summary",
-            "scenario": self.scenario(),
-            "model": self.is_model,
-            "seed": self.simulation.seed,
-            "replicas": self.simulation.replicas,
-            "uploads": self.simulation.uploads,
-            "duration_ms": json::millis(self.history.length),
-            "acquisitions": report.acquisitions,
-            "timeouts": report.timeouts,
-            "overlaps": report.overlaps,
-            "writes": report.writes,
-            "lost_writes": report.lost_writes,
-            "writes_beside_holds": report.writes_beside_holds,
-            "starved_writers": report.starved_writers,
-            "stopped_writes": report.stopped_writes,
-            "offsets": report.offsets,
-            "wrong_offsets": report.wrong_offsets,
-            "crashes": report.crashes,
-            "swept": report.swept,
-            "errors": report.errors,
-            "wait_ms": percentiles(&report.waits),
-            "handover_ms": percentiles(&report.handovers),
-        }));
+        let Simulation { seed, replicas, uploads, .. } = *self.simulation;
+        let setup =
+            Setup { scenario: self.scenario(), is_model: self.is_model, seed, replicas, uploads };
+        page.record(&summary(&setup, self.history, report));
     }
 
     /// Adds two lines to `page` that say what was simulated, where, and with which timing.
@@ -175,6 +153,53 @@ impl Run<'_> {
     }
 }
 
+/// What a run has played, for its summary.
+struct Setup {
+    scenario: String,
+    is_model: bool,
+    seed: u64,
+    replicas: usize,
+    uploads: usize,
+}
+
+fn violation_record(Violation { kind, record, other, breach }: &Violation) -> Value {
+    json!({
+        "type": "violation",
+        "kind": kind,
+        "at_ms": json::millis(record.at),
+        "upload": record.upload + 1,
+        "replicas": [record.replica + 1, other + 1],
+        "broken_assumption": breach.map(|breach| breach.to_string()),
+    })
+}
+
+fn summary(setup: &Setup, history: &History, report: &Report) -> Value {
+    json!({
+        "type": "summary",
+        "scenario": setup.scenario,
+        "model": setup.is_model,
+        "seed": setup.seed,
+        "replicas": setup.replicas,
+        "uploads": setup.uploads,
+        "duration_ms": json::millis(history.length),
+        "acquisitions": report.acquisitions,
+        "timeouts": report.timeouts,
+        "overlaps": report.overlaps,
+        "writes": report.writes,
+        "lost_writes": report.lost_writes,
+        "writes_beside_holds": report.writes_beside_holds,
+        "starved_writers": report.starved_writers,
+        "stopped_writes": report.stopped_writes,
+        "offsets": report.offsets,
+        "wrong_offsets": report.wrong_offsets,
+        "crashes": report.crashes,
+        "swept": report.swept,
+        "errors": report.errors,
+        "wait_ms": percentiles(&report.waits),
+        "handover_ms": percentiles(&report.handovers),
+    })
+}
+
 /// Describes the in-memory model of S3: which conditional requests it supports, and its latency. If
 /// `is_unconditional` is true, the text says "no conditions" even if `model` supports some.
 /// `--find-jitter` needs this, because it always runs without conditional requests.
@@ -195,17 +220,13 @@ pub fn describe_model(model: &Model, is_unconditional: bool) -> String {
 /// Returns one history record in the JSON form that `--history` prints. Replicas and uploads are
 /// numbered from 1 in the output.
 pub fn history_record(Record { at, replica, upload, act, lock_kind }: &Record) -> impl Serialize {
-    let value = match act {
-        Act::Wrote(value) | Act::Reported(value) => Some(value),
-        _ => None,
-    };
     json!({
         "type": "record",
         "at_ms": json::millis(*at),
         "replica": replica + 1,
         "upload": upload + 1,
         "act": act.as_str(),
-        "value": value,
+        "value": act.value(),
         "mode": (*lock_kind != LockKind::ServersLock).then(|| lock_kind.mode()),
     })
 }
@@ -287,6 +308,9 @@ fn describe(Violation { kind, record, other, breach }: &Violation) -> String {
         ViolationKind::LostWrite => format!("{replica} overwrote {other}'s write on {upload}"),
         ViolationKind::WriteBesideHold => {
             format!("{replica} wrote {upload} while {other} held it")
+        }
+        ViolationKind::WrongOffset | ViolationKind::FailedResume | ViolationKind::WrongStore => {
+            format!("{replica} failed on {upload}")
         }
         ViolationKind::Starvation => {
             format!(

@@ -5,12 +5,20 @@ use std::time::Duration;
 
 use console::{StyledObject, style};
 
-use crate::sim::{Act, History, Record, Report, Violation};
+use crate::sim::{Act, ClientAct, History, Record, Report, Violation};
 
 const LABEL_WIDTH: usize = 11;
 const MAX_COLUMNS: usize = 140;
 /// The timeline is long enough to show about this many acquisitions of the lock.
 const ACQUISITIONS_SHOWN: usize = 8;
+
+/// Whose actions the rows show.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lanes {
+    Replicas,
+    /// The clients of this many real servers. A row has the name of its client's server.
+    ClientsOf(usize),
+}
 
 /// The symbol in one cell of the timeline. If two symbols fall in the same cell, the variant that
 /// is declared later is shown.
@@ -22,16 +30,19 @@ enum Mark {
     /// The replica was asked to release the lock, and is finishing its current write.
     Draining,
     Frozen,
+    /// A client of a real server has stopped sending in the middle of its request.
+    Silent,
     Crashed,
     Violation,
 }
 
 impl Mark {
-    const LEGEND: [(Self, &str); 6] = [
+    const LEGEND: [(Self, &str); 7] = [
         (Self::Holding, "holds"),
         (Self::Waiting, "waits"),
         (Self::Draining, "drains"),
         (Self::Frozen, "frozen"),
+        (Self::Silent, "silent"),
         (Self::Crashed, "dies"),
         (Self::Violation, "violation"),
     ];
@@ -44,6 +55,7 @@ impl Mark {
             Self::Holding => style('█').green(),
             Self::Draining => style('▒').cyan(),
             Self::Frozen => style('z').blue(),
+            Self::Silent => style('░').blue(),
             Self::Crashed => style('x').red(),
             Self::Violation => style('!').red().bold(),
         }
@@ -53,7 +65,10 @@ impl Mark {
     /// change the symbol.
     fn after(act: &Act) -> Option<Self> {
         match act {
-            Act::Asked => Some(Self::Waiting),
+            Act::Asked | Act::Client(ClientAct::SentHead | ClientAct::SentPatch(_)) => {
+                Some(Self::Waiting)
+            }
+            Act::Client(ClientAct::FellSilent) => Some(Self::Silent),
             Act::Acquired | Act::Resumed => Some(Self::Holding),
             Act::Interrupted => Some(Self::Draining),
             Act::Paused => Some(Self::Frozen),
@@ -63,30 +78,37 @@ impl Mark {
             | Act::Released
             | Act::Lost
             | Act::Crashed
-            | Act::Failed(_) => Some(Self::Idle),
+            | Act::Failed(_)
+            | Act::Client(_) => Some(Self::Idle),
         }
     }
 }
 
 /// Returns the timeline as text that fits in `width` columns. The timeline shows the period around
 /// one event. That event is the first violation (a failure of the lock) if there is one, otherwise
-/// the first crash, and otherwise the first acquisition. Returns an empty string if there is no
+/// the first crash or silent client, and otherwise the first acquisition. Returns an empty string if there is no
 /// such event.
-pub fn draw(history: &History, report: &Report, width: usize) -> String {
+pub fn draw(history: &History, report: &Report, lanes: Lanes, width: usize) -> String {
     let focus = report.violations.first().map(|violation| &violation.record);
-    let first = |act| history.records.iter().find(|record| record.act == act);
-    let Some(focus) = focus.or(first(Act::Crashed)).or(first(Act::Acquired)) else {
+    let first = |is_wanted: fn(&Act) -> bool| history.records.iter().find(|it| is_wanted(&it.act));
+    let mishap = first(|act| matches!(act, Act::Crashed | Act::Client(ClientAct::FellSilent)));
+    let Some(focus) = focus.or(mishap).or(first(Act::is_an_acquisition)) else {
         return String::new();
     };
     let records: Vec<&Record> =
         history.records.iter().filter(|record| record.upload == focus.upload).collect();
-    let (from, to) = period_around(&records, focus.at, history.length);
+    // Each upload on real servers lasts only for a part of the run.
+    let whole = match (lanes, records.first().zip(records.last())) {
+        (Lanes::ClientsOf(_), Some((first, last))) => (first.at, last.at),
+        _ => (Duration::ZERO, history.length),
+    };
+    let (from, to) = period_around(&records, focus.at, whole);
 
     let columns = width.saturating_sub(LABEL_WIDTH + 2).clamp(10, MAX_COLUMNS);
     // `skews_ms` has one entry (the error of its clock) for each replica.
     let replica_count = history.skews_ms.len();
-    let lanes = vec![vec![Mark::Idle; columns]; replica_count];
-    let mut chart = Chart { from, to, columns, lanes };
+    let mut chart =
+        Chart { from, to, columns, lanes: vec![vec![Mark::Idle; columns]; replica_count] };
     chart.paint_records(&records);
     for Violation { record, .. } in &report.violations {
         if record.upload == focus.upload {
@@ -99,7 +121,7 @@ pub fn draw(history: &History, report: &Report, width: usize) -> String {
         from.as_secs_f64(),
         to.as_secs_f64()
     );
-    title + &chart.lanes_as_text() + &chart.legend()
+    title + &chart.lanes_as_text(lanes) + &chart.legend()
 }
 
 /// The cells of a timeline that covers the period between `from` and `to`.
@@ -144,6 +166,9 @@ impl Chart {
                 && let Some(next) = Mark::after(&record.act)
             {
                 let (since, mark) = std::mem::replace(current, (record.at, next));
+                // A client learns only from the answer that its request had the lock.
+                let is_accepted = matches!(record.act, Act::Client(ClientAct::Stored(_)));
+                let mark = if is_accepted { mark.max(Mark::Holding) } else { mark };
                 self.paint(record.replica, since, record.at, mark);
             }
             if record.act == Act::Crashed {
@@ -153,9 +178,14 @@ impl Chart {
     }
 
     /// Returns one line of text for each replica: a label, and then the replica's symbols.
-    fn lanes_as_text(&self) -> String {
+    fn lanes_as_text(&self, lanes: Lanes) -> String {
         let mut text = String::new();
-        for (replica, lane) in self.lanes.iter().enumerate() {
+        for (number, lane) in self.lanes.iter().enumerate() {
+            let replica = match lanes {
+                Lanes::Replicas => number,
+                Lanes::ClientsOf(_) if lane.iter().all(|&mark| mark == Mark::Idle) => continue,
+                Lanes::ClientsOf(servers) => number % servers,
+            };
             let label = format!("replica {}", replica + 1);
             let lane: String = lane.iter().map(|mark| mark.glyph().to_string()).collect();
             text += &format!("{label:<LABEL_WIDTH$}│{lane}│\n");
@@ -176,13 +206,17 @@ impl Chart {
 }
 
 /// Returns the start and end of the period to draw: from a few acquisitions before `focus` to a few
-/// after it. `length` is the duration of the whole simulation.
-fn period_around(records: &[&Record], focus: Duration, length: Duration) -> (Duration, Duration) {
+/// after it. The period lies between `start` and `end`.
+fn period_around(
+    records: &[&Record],
+    focus: Duration,
+    (start, end): (Duration, Duration),
+) -> (Duration, Duration) {
     let acquisitions: Vec<_> =
-        records.iter().filter(|it| it.act == Act::Acquired).map(|it| it.at).collect();
+        records.iter().filter(|it| it.act.is_an_acquisition()).map(|it| it.at).collect();
     let first =
         acquisitions.partition_point(|&at| at < focus).saturating_sub(ACQUISITIONS_SHOWN / 2);
-    let from = if first == 0 { Duration::ZERO } else { acquisitions[first] };
-    let to = acquisitions.get(first + ACQUISITIONS_SHOWN).copied().unwrap_or(length);
+    let from = if first == 0 { start } else { acquisitions[first] };
+    let to = acquisitions.get(first + ACQUISITIONS_SHOWN).copied().unwrap_or(end);
     (from, to.max(from + Duration::from_millis(1)))
 }

@@ -5,12 +5,15 @@
 //! hold. Each write adds one to a value that only the lock protects. So if no write is lost, the
 //! value equals the number of writes.
 
+mod clients;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
 use serde::Serialize;
 
+use self::clients::Traffic;
 use super::fairness::Fairness;
 use super::history::LockKind;
 use super::{Act, History, Record};
@@ -100,6 +103,12 @@ pub(crate) enum ViolationKind {
     WriteBesideHold,
     /// An operator waited to write, and too many operators who asked later got the lock first.
     Starvation,
+    /// A real server reported more bytes than any client had sent.
+    WrongOffset,
+    /// A client could not resume its upload on a real server.
+    FailedResume,
+    /// The real servers do not use the store that the operator named.
+    WrongStore,
 }
 
 /// An assumption of the protocol that was broken.
@@ -152,6 +161,7 @@ struct UploadState {
     /// The replicas that are operators and not servers.
     operators: BTreeSet<usize>,
     fairness: Fairness,
+    traffic: Traffic,
 }
 
 /// Finds the violations in `history`, and measures its waits.
@@ -162,9 +172,10 @@ pub fn check(history: &History) -> Report {
         let state = uploads.entry(record.upload).or_default();
         Step { history, record, state, report: &mut report }.apply();
     }
-    report.writes = uploads.values().map(|state| state.writes).sum();
-    report.lost_writes =
-        uploads.values().map(|state| state.writes.saturating_sub(state.value)).sum();
+    for state in uploads.values() {
+        report.writes += state.writes;
+        report.lost_writes += state.writes.saturating_sub(state.value);
+    }
     report.waits.0.sort();
     report.handovers.0.sort();
     report
@@ -218,6 +229,7 @@ impl Step<'_> {
             Act::TimedOut => self.report.timeouts += 1,
             Act::Swept => self.report.swept += 1,
             Act::Failed(_) => self.report.errors += 1,
+            Act::Client(ref act) => self.client(act),
             Act::GaveUp | Act::Interrupted => {}
         }
     }
@@ -313,7 +325,7 @@ mod tests {
     use crate::lock::{Mode, Timing};
 
     /// Checks a history in which servers perform `acts`, one per second.
-    fn report(acts: &[(usize, Act)]) -> Report {
+    pub(super) fn report(acts: &[(usize, Act)]) -> Report {
         report_of(acts.iter().map(|(replica, act)| (*replica, LockKind::ServersLock, act.clone())))
     }
 

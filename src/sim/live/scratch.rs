@@ -1,0 +1,141 @@
+//! Creates and deletes the scratch uploads, which are the only uploads that a run touches.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use tokio::time::{Instant, sleep};
+
+use super::stage::{RETRY_PAUSE, Stage};
+use crate::sim::ClientAct;
+use crate::store::{Error, ErrorKind, Result};
+use crate::tus::{Answer, Replica, UploadPath};
+
+/// A scratch upload is at least this long, and less than twice as long. No run writes half of that.
+const SHORTEST_LENGTH: u64 = 1 << 19;
+/// The metadata by which hooks and operators recognise a scratch upload. tuspyserver needs a name
+/// and a type.
+const METADATA: [(&str, &str); 3] = [
+    ("filename", "tuslock-scratch"),
+    ("filetype", "application/octet-stream"),
+    ("tuslock", "scratch"),
+];
+/// How often we try to delete an upload.
+const DELETIONS: usize = 10;
+
+#[derive(Clone)]
+pub(super) struct Scratch {
+    /// The upload's number in the history.
+    pub number: usize,
+    /// The client that created the upload.
+    pub creator: usize,
+    pub path: UploadPath,
+    pub length: u64,
+    /// How long the upload's first PATCH request took, with no other request in its way.
+    pub time_to_write: Duration,
+}
+
+/// A scratch upload that may still exist.
+pub struct LeftBehind {
+    pub url: String,
+    pub why: String,
+}
+
+impl Scratch {
+    /// Fails if a write at `offset` would come near the upload's end. Only a server that reports a
+    /// wrong offset leads there.
+    pub fn check_stays_unfinished(&self, replica: &Replica, offset: u64) -> Result<()> {
+        if offset < self.length / 2 {
+            return Ok(());
+        }
+        let url = replica.endpoint().url_of(&self.path);
+        let message = format!("{url} reports the offset {offset}, which is far more than was sent");
+        Err(Error::new(ErrorKind::Other, message).with_hint("look at the server's log"))
+    }
+}
+
+impl Stage<'_> {
+    /// Creates one upload through each of the `clients`, and writes its first bytes. Returns fewer
+    /// uploads if the run is cancelled, or if a replica does not know an upload that it created.
+    ///
+    /// Do not drop this future: we would not learn the name of an upload that is being created.
+    pub async fn create(&self, clients: impl IntoIterator<Item = usize>) -> Result<Vec<Scratch>> {
+        let mut uploads = Vec::new();
+        for client in clients {
+            if self.plan.cancel.is_cancelled() {
+                break;
+            }
+            uploads.extend(self.create_one(client).await?);
+        }
+        Ok(uploads)
+    }
+
+    async fn create_one(&self, creator: usize) -> Result<Option<Scratch>> {
+        let (replica, timeout) = (self.replica_of(creator), self.plan.timeout);
+        let length =
+            SHORTEST_LENGTH + fastrand::Rng::with_seed(self.plan.seed).u64(..SHORTEST_LENGTH);
+        let path = replica.create(length, &METADATA, timeout).await?;
+        let number = self.created.lock().len();
+        let mut upload = Scratch { number, creator, path, length, time_to_write: Duration::ZERO };
+
+        // A wrong server could name a customer's upload. Ours is empty, and has an unusual length.
+        let answer = replica.head(&upload.path, timeout).await;
+        if let Ok(Answer::Done(it)) = answer
+            && (it.offset, it.length) != (0, Some(length))
+        {
+            let url = replica.endpoint().url_of(&upload.path);
+            let message =
+                format!("the server named {url}, which is not the upload that we asked for");
+            return Err(Error::new(ErrorKind::Other, message).with_hint(
+                "tuslock has left that upload alone. Check how the server names uploads",
+            ));
+        }
+        self.created.lock().push(upload.clone());
+        self.observations.lock().uploads += 1;
+        match answer? {
+            Answer::Done(_) => {}
+            Answer::Refused(how) => return Err(self.refused_without_a_rival(creator, "HEAD", how)),
+            Answer::NotFound => {
+                self.record(creator, &upload, ClientAct::NotFound);
+                return Ok(None);
+            }
+        }
+
+        let started = Instant::now();
+        match self.write_slowly(creator, &upload, 0, async {}, timeout).await? {
+            Answer::Done(_) => upload.time_to_write = started.elapsed(),
+            Answer::Refused(how) => return Err(self.refused_without_a_rival(creator, "PATCH", how)),
+            Answer::NotFound => return Ok(None),
+        }
+        Ok(Some(upload))
+    }
+
+    /// Deletes every upload that we have created. Returns those that may still exist.
+    ///
+    /// `has_separate_stores` says that a replica did not know one of the uploads. Behind a load
+    /// balancer, the answer "not found" then does not show that an upload is gone.
+    pub async fn delete_all(&self, has_separate_stores: bool) -> Vec<LeftBehind> {
+        let uploads = self.created.lock().clone();
+        let trusts_not_found = !has_separate_stores || self.replica_count() > 1;
+        let deletions = uploads.iter().map(|upload| self.delete(upload, trusts_not_found));
+        join_all(deletions).await.into_iter().filter_map(Result::err).collect()
+    }
+
+    async fn delete(&self, upload: &Scratch, trusts_not_found: bool) -> Result<(), LeftBehind> {
+        let replica = self.replica_of(upload.creator);
+        let mut why = String::new();
+        for _ in 0..DELETIONS {
+            match replica.delete(&upload.path, self.plan.timeout).await {
+                Ok(Answer::Done(())) => return Ok(()),
+                Ok(Answer::NotFound) if trusts_not_found => return Ok(()),
+                Ok(Answer::NotFound) => why = "no request reached the replica that has it".into(),
+                Ok(Answer::Refused(refused)) => why = format!("the server refused with {refused}"),
+                Err(error) => {
+                    why = error.cause().to_string();
+                    break;
+                }
+            }
+            sleep(RETRY_PAUSE).await;
+        }
+        Err(LeftBehind { url: replica.endpoint().url_of(&upload.path), why })
+    }
+}
