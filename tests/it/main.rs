@@ -25,6 +25,7 @@ mod identity;
 mod in_memory;
 mod interruption;
 mod js_client;
+mod live;
 mod ls;
 mod netfs;
 mod outage;

@@ -13,11 +13,7 @@ use crate::support::record_lock::try_posix_lock;
 use crate::support::{Backend, Planted, Site, eventually, millis};
 
 /// Runs `story` while six clients keep trying to write the upload.
-async fn while_clients_retry<T>(
-    peer: &Peer,
-    id: &UploadId,
-    story: impl Future<Output = T>,
-) -> T {
+async fn while_clients_retry<T>(peer: &Peer, id: &UploadId, story: impl Future<Output = T>) -> T {
     let retry = async |_| loop {
         peer.send(id, 0, &file()[..100]).await;
         sleep(millis(20)).await;
@@ -71,7 +67,8 @@ async fn java_peer_is_kept_out_through_a_shift_change() {
 
 async fn wait_until_queued(site: &Site, id: &UploadId) {
     let lease = site.path(site.lease_name(id));
-    eventually("the place", async || fs::read_to_string(&lease).unwrap().contains("\"line\"")).await;
+    eventually("the place", async || fs::read_to_string(&lease).unwrap().contains("\"line\""))
+        .await;
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
@@ -90,7 +87,8 @@ async fn java_peer_writes_no_byte_between_a_hold_and_the_one_that_waits_for_it()
                 wait_until_queued(&site, &id).await;
             } else {
                 let (pid, lock_file) = (second.0.id().unwrap(), site.path(format!("locks/{id}")));
-                eventually("its wait", async || crate::support::peer::has_open(pid, &lock_file)).await;
+                eventually("its wait", async || crate::support::peer::has_open(pid, &lock_file))
+                    .await;
                 after_ten_pauses(pid).await;
             }
             first.end().await.exits(0);

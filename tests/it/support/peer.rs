@@ -44,7 +44,7 @@ pub struct Peer {
 pub struct Launch<'a> {
     /// A command whose last arguments the server's are.
     pub under: &'a str,
-    /// More arguments for the server. tus-java-server takes none.
+    /// More arguments for the server.
     pub flags: &'a str,
     pub base_path: Option<&'a str>,
     /// The name of each of tusd's hooks, with its shell script.
@@ -59,6 +59,7 @@ impl Launch<'_> {
         command.args(["-cp", &setting("TUSLOCK_TEST_JAVA"), "Peer"]);
         command.arg(address.port().to_string()).arg(site.servers_path(""));
         command.arg(site.scratch(&format!("tomcat-{}", address.port())));
+        command.args(shlex::split(self.flags).unwrap());
         self.spawn(site, command, address).await
     }
 
@@ -197,10 +198,15 @@ impl Peer {
 
     /// nginx in front of this server, passing bytes on as they come.
     pub async fn behind_nginx(&self, site: &Site) -> Self {
+        self.behind_nginx_with(site, ("", "")).await
+    }
+
+    /// [`Peer::behind_nginx`], with one text of its configuration replaced.
+    pub async fn behind_nginx_with(&self, site: &Site, (old, new): (&str, &str)) -> Self {
         let address = free_address().await;
         let prefix = site.scratch(&format!("nginx-{}", address.port()));
         fs::create_dir(&prefix).unwrap();
-        let config = include_str!("../../peers/nginx.conf");
+        let config = include_str!("../../peers/nginx.conf").replacen(old, new, 1);
         let config =
             config.replace("ADDRESS", &address.to_string()).replace("SERVER", &self.address);
         fs::write(prefix.join("nginx.conf"), config).unwrap();

@@ -10,7 +10,10 @@ import org.apache.catalina.connector.Connector;
 import org.apache.catalina.startup.Tomcat;
 import org.apache.coyote.http2.Http2Protocol;
 
-/** Serves tus-java-server on loopback. Arguments: port, storage path, a folder for Tomcat. */
+/**
+ * Serves tus-java-server on loopback. Arguments: port, storage path, a folder for Tomcat, and
+ * optionally the read timeout in milliseconds.
+ */
 public final class Peer extends HttpServlet {
   private static final long serialVersionUID = 1;
 
@@ -39,7 +42,7 @@ public final class Peer extends HttpServlet {
     Connector connector = tomcat.getConnector();
     connector.setProperty("address", "127.0.0.1");
     // A stalled PATCH must stay stalled for as long as the test wants.
-    connector.setProperty("connectionTimeout", "600000");
+    connector.setProperty("connectionTimeout", args.length > 3 ? args[3] : "600000");
     connector.setProperty("keepAliveTimeout", "600000");
     Http2Protocol http2 = new Http2Protocol();
     http2.setKeepAliveTimeout(600_000);

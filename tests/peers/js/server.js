@@ -3,12 +3,14 @@
 //   memory    Keep each upload's info in memory, so that the folder has only data files.
 //   nested    Give each upload an id with slashes.
 //   uncached  Read each upload's info from the bucket for every request.
+//   locked    Share the locks with other processes, through files in the temporary folder.
 //   azure     PLACE is the URL of an Azure container.
 
 const { randomUUID } = require("node:crypto");
 const { FileStore, MemoryConfigstore } = require("@tus/file-store");
 const { S3Store } = require("@tus/s3-store");
 const { Server } = require("@tus/server");
+const { sharedLocker } = require("./locker.js");
 
 const [port, place, option] = process.argv.slice(2);
 
@@ -62,4 +64,5 @@ new Server({
   path: "/files",
   datastore,
   ...(option === "nested" ? nested : {}),
+  ...(option === "locked" ? { locker: sharedLocker } : {}),
 }).listen({ host: "127.0.0.1", port });
