@@ -1,6 +1,6 @@
 //! Looks at the first objects under one prefix of a bucket or container, for the sign of a server.
 
-use super::objects::{Objects, Sampled};
+use super::objects::{Objects, SAMPLE, Sampled};
 use super::{info, parse_key};
 use crate::lock::name::SET_ASIDE_INFO;
 use crate::lock::{Evidence, Kind, Locking};
@@ -18,6 +18,8 @@ pub(super) enum Contents {
     Nothing,
     /// The prefix has objects, but none that we have read is a server's.
     Unrelated,
+    /// Like `Unrelated`, but the prefix has deeper levels, and we have seen only their start.
+    Partial,
     /// We are not allowed to list the prefix.
     Denied,
     Sign(Sighting),
@@ -98,7 +100,7 @@ pub(super) async fn look_at(store: &impl Objects, prefix: &str) -> Result<Conten
             }
             content => content.ok().flatten(),
         };
-        match sighting_of(key, prefix, content.as_deref()) {
+        match sighting_of(key, content.as_deref()) {
             Some(sighting @ Sighting::Other { .. }) => other = other.or(Some(sighting)),
             Some(java) => return Ok(Contents::Sign(java)),
             None => {}
@@ -107,7 +109,14 @@ pub(super) async fn look_at(store: &impl Objects, prefix: &str) -> Result<Conten
     let is_unrelated = |key: &String| {
         !key.ends_with('/') && parse_key(key.strip_prefix(prefix).unwrap_or(key)).is_none()
     };
-    let rest = if keys.iter().any(is_unrelated) { Contents::Unrelated } else { Contents::Nothing };
+    let is_deeper = |key: &String| key.strip_prefix(prefix).is_some_and(|it| it.contains('/'));
+    let rest = if keys.len() >= SAMPLE.into() && keys.iter().any(is_deeper) {
+        Contents::Partial
+    } else if keys.iter().any(is_unrelated) {
+        Contents::Unrelated
+    } else {
+        Contents::Nothing
+    };
     Ok(other.map_or(rest, Contents::Sign))
 }
 
@@ -118,16 +127,13 @@ fn nodes_upload(Sampled { key, info }: &Sampled) -> Option<Sighting> {
     is_nodes.then(|| Sighting::Other { key: key.clone(), what: OtherObject::NodesBlob, content })
 }
 
-/// Decides whose lock or info file the object `key` is. We found it by listing `prefix`. `content`
-/// is `None` if the object could not be read.
-fn sighting_of(key: &str, prefix: &str, content: Option<&[u8]>) -> Option<Sighting> {
+/// Decides whose lock or info file the object `key` is. `content` is `None` if the object could not
+/// be read.
+fn sighting_of(key: &str, content: Option<&[u8]>) -> Option<Sighting> {
     let other = |what| Some(Sighting::Other { key: key.into(), what, content: content?.into() });
     if key.ends_with(".lock") {
-        let is_named_like_ours = key
-            .strip_prefix(prefix)
-            .and_then(parse_key)
-            .is_some_and(|(_, kind)| kind == Kind::Lock)
-            || key.rsplit('/').nth(1) == Some("locks");
+        let name = key.rsplit('/').next().unwrap_or(key);
+        let is_named_like_ours = parse_key(name).is_some_and(|(_, kind)| kind == Kind::Lock);
         let content = content?;
         return match Evidence::of_lease(content) {
             // An operator's hold says nothing about the server.

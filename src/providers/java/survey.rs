@@ -47,6 +47,7 @@ pub async fn survey(
         allows_empty: options.settings.is_on(&ALLOW_EMPTY),
         seen: Vec::new(),
         has_skipped_neighbours: false,
+        locks_of_our_uploads: Vec::new(),
     };
     let identity = if options.purpose == Purpose::Scratch {
         survey.as_stated("it is our own scratch prefix")
@@ -72,8 +73,10 @@ struct Survey<'a, S> {
     allows_empty: bool,
     /// Each prefix that we have looked at, and what it contains.
     seen: Vec<(String, Contents)>,
-    /// Whether the uploads' prefix has more prefixes beside it than we look into.
+    /// Whether a prefix beside the uploads could have locks that we have not seen.
     has_skipped_neighbours: bool,
+    /// The keys of the locks that we have seen for uploads of this store.
+    locks_of_our_uploads: Vec<String>,
 }
 
 impl<S: Objects> Survey<'_, S> {
@@ -102,8 +105,8 @@ impl<S: Objects> Survey<'_, S> {
             self.look_at(nearby).await?;
         }
         if let Some(info) = self.our_info().filter(|_| !self.allows_empty) {
-            let parent = parent_of(folder_of(info.key())).to_owned();
-            self.look_for_locks_in(&parent, self.is_usual_for(info)).await?;
+            let metadata = folder_of(info.key()).to_owned();
+            self.look_for_locks_beside(&metadata).await?;
         }
         if let Some(identity) = self.decide() {
             return Ok(identity);
@@ -176,21 +179,36 @@ impl<S: Objects> Survey<'_, S> {
         })
     }
 
-    /// Looks into the prefixes directly in `parent`, because the server may lock in one of them
-    /// instead of ours. If our prefix `is_usual`, we look only where the name suggests locks.
-    async fn look_for_locks_in(&mut self, parent: &str, is_usual: bool) -> Result<()> {
+    /// Looks into the prefixes beside `metadata`, the prefix of the uploads' info files. The server
+    /// may lock in one of them instead of ours.
+    async fn look_for_locks_beside(&mut self, metadata: &str) -> Result<()> {
+        let parent = parent_of(metadata);
         let mut names = match self.store.level(parent).await {
             Err(error) if error.kind() == ErrorKind::Denied => Vec::new(),
             names => names?,
         };
         let is_cut_off = names.len() >= SAMPLE.into();
-        let suggests_locks = |name: &str| {
-            name.strip_prefix(parent).is_some_and(|it| it.to_lowercase().contains("lock"))
-        };
-        names.retain(|name| name.ends_with('/') && (!is_usual || suggests_locks(name)));
-        names.sort_by_key(|name| !suggests_locks(name));
-        self.has_skipped_neighbours = is_cut_off || names.len() > MAX_DISTANT_PREFIXES;
-        self.look_at(names.into_iter().take(MAX_DISTANT_PREFIXES)).await
+        names.retain(|name| name.ends_with('/'));
+        // The names that suggest locks come first.
+        names.sort_by_key(|name| !name.to_lowercase().contains("lock"));
+        self.look_at(names.iter().take(MAX_DISTANT_PREFIXES).cloned()).await?;
+        let is_unseen =
+            |name: &String| matches!(self.contents_of(name), None | Some(Contents::Partial));
+        self.has_skipped_neighbours = is_cut_off || names.iter().any(is_unseen);
+
+        // A lock somewhere else may belong to another store. It does not if we have its upload.
+        let locks = self.sightings().filter(|it| matches!(it, Sighting::JavaLock(_)));
+        let checks: Vec<_> = locks.map(|it| self.if_it_has_an_info(it.key(), metadata)).collect();
+        let keys = join_all(checks).await;
+        self.locks_of_our_uploads = keys.into_iter().flatten().collect();
+        Ok(())
+    }
+
+    /// Returns the key `lock` if the upload that it locks has an info file below `metadata`.
+    async fn if_it_has_an_info(&self, lock: &str, metadata: &str) -> Option<String> {
+        let id = lock.rsplit('/').next()?.strip_suffix(".lock")?;
+        self.store.content(&format!("{metadata}{id}.info")).await.ok()??;
+        Some(lock.into())
     }
 
     /// Whether our prefix is where the server that wrote `info` locks by default.
@@ -220,14 +238,14 @@ impl<S: Objects> Survey<'_, S> {
             java => java.key().starts_with(self.root),
         };
         // A lock beside our prefix or beside the uploads, or a whole store inside our prefix, shows
-        // that the prefix is wrong. If our prefix is not the usual one, so does any other lock.
-        let is_unusual = self.our_info().is_some_and(|info| !self.is_usual_for(info));
+        // that the prefix is wrong. So does a lock of one of our uploads, wherever it is.
         let of_the_uploads = self.our_info().map(|info| parent_of(folder_of(info.key())));
         let contrary = self.sightings().filter(counts).find(|it| {
             let is_beside =
                 [Some(self.parent), of_the_uploads].contains(&Some(parent_of(folder_of(it.key()))));
             let is_a_lock = matches!(it, Sighting::JavaLock(_));
-            it.key().starts_with(self.root) || is_a_lock && (is_beside || is_unusual)
+            let is_for_our_upload = self.locks_of_our_uploads.iter().any(|key| key == it.key());
+            it.key().starts_with(self.root) || is_a_lock && is_beside || is_for_our_upload
         });
         if let Some(info) = self.our_info().filter(|_| contrary.is_none()) {
             return Some(self.idle_java(info));

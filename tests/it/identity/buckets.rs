@@ -122,6 +122,9 @@ async fn a_lock_under_another_prefix_is_not_missed(backend: Backend) {
         ("/locks", "/staging/locks"),
         ("/leases", "/leasse"),
         ("/tus/locks", "/tus-locks"),
+        ("/tus/leases", "/leases"),
+        ("/tus/locks", ""),
+        ("/leases", ""),
     ] {
         let site = Site::in_own_bucket(backend).await;
         site.raw.put(&site.info_name(&id(1)), r#"{"offset":1,"length":9}"#).await;
@@ -135,8 +138,14 @@ async fn a_lock_under_another_prefix_is_not_missed(backend: Backend) {
 async fn an_unusual_prefix_has_no_locks_only_if_no_other_prefix_can_have_them(backend: Backend) {
     let site = Site::in_own_bucket(backend).await;
     site.raw.put(&site.info_name(&id(1)), r#"{"offset":1,"length":9}"#).await;
+    let staging =
+        Site::new(backend).await.with_address(site.address.replace("/locks", "/staging/locks"));
+    site.raw.put(&format!("staging/metadata/{}.info", id(2)), r#"{"offset":1,"length":9}"#).await;
+    let _lock_of_a_neighbour = staging.lock(&id(2)).await;
     run(&bucket(&site, "/leases"), "sweep").await.exits(0);
 
+    fill(&site, 60, |n| format!("tus/data/{n}")).await;
+    run(&bucket(&site, "/leases"), "sweep").await.exits(4).on_stderr("--allow-empty");
     fill(&site, 20, |n| format!("folder-{n}/photo.png")).await;
     run(&bucket(&site, "/leases"), "sweep").await.exits(4).on_stderr("--allow-empty");
     run(&bucket(&site, "/leases"), "sweep --allow-empty").await.exits(0);
