@@ -50,6 +50,13 @@ impl Sighting<'_> {
             Some(_) if given.folder() == Some(&self.sign.store) => {
                 ("names the wrong server", format!("name the store as {}", self.address()))
             }
+            Some(_) if given.folder().is_some_and(|given| self.sign.store.starts_with(given)) => (
+                "names the wrong folder",
+                format!(
+                    "add --allow-empty if it is a new store, or name the store as {}",
+                    self.address()
+                ),
+            ),
             Some(_) => ("names the wrong folder", format!("name the store as {}", self.address())),
         };
         Error::new(ErrorKind::NotAStore, format!("{given} {problem}: {evidence}")).with_hint(hint)
@@ -110,12 +117,18 @@ impl<'a> Recogniser<'a> {
             sure.extend(further.into_iter().flatten().filter(|it| it.sign.is_sure));
         }
         if sure.is_empty() {
-            // A weak sign that supports the operator's scheme loses only against a store directly
-            // below it. Without a scheme, nothing but the folder's empty subfolders speaks for it.
+            // If the operator has stated the server and a weak sign agrees, only a store directly
+            // below the folder shows a mistake. Otherwise a store at any depth does.
             let is_supported = weak.is_some() && !has_no_scheme;
             let refutes =
                 |store: &Path| looks_below && (!is_supported || store.parent() == Some(path));
             sure.extend(self.sighting_below(&sample, refutes));
+        }
+        if sure.is_empty()
+            && looks_below
+            && weak.as_ref().is_some_and(|it| it.sign.is_also_the_parent)
+        {
+            sure.extend(self.sighting_beside(path));
         }
         // A running server supplies the sign that a new store does not have yet. It must not change
         // what the files say, because any user can start a process with that name.
@@ -165,6 +178,16 @@ impl<'a> Recogniser<'a> {
             named_stores(self.providers(), &processes).find(names_ours)?;
         let sign = Sign::sure(path, format!("{} names this folder", program.process));
         Some(Sighting { provider: Some(provider), server: Some(provider.server().name), sign })
+    }
+
+    /// Looks for another store below the parent of `path`, unless that parent is itself a store.
+    fn sighting_beside(self, path: &Path) -> Option<Sighting<'a>> {
+        let parent = FolderSample::take(&FolderPath::find(path.parent()?.into())).ok()?;
+        if self.sightings_in(&parent).iter().any(|it| it.sign.is_sure) {
+            return None;
+        }
+        let other = self.sighting_below(&parent, |store| store != path);
+        other.filter(|it| it.sign.store != parent.path())
     }
 
     /// Looks for a sure sign in some subfolders. A sign there belongs to this folder if the

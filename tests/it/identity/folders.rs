@@ -149,14 +149,17 @@ async fn a_parent_with_folders_like_javas_still_leads_to_the_store_below() {
         fs::create_dir_all(site.path(store)).unwrap();
         fs::rename(site.path("locks"), site.path(store)).unwrap();
         fs::create_dir(site.path(name)).unwrap();
-        let refused = run(site.path("").to_str().unwrap(), "hold a -- echo ran").await;
-        refused.fails(2, &format!("tusd:{}", site.path(store).display()));
+        for given in ["", "locks"].into_iter().filter(|it| site.path(it).exists()) {
+            let refused = run(site.path(given).to_str().unwrap(), "hold a -- echo ran").await;
+            refused.fails(2, &format!("tusd:{}", site.path(store).display()));
+        }
     }
 }
 
 #[tokio::test]
 async fn an_empty_lock_folder_is_no_sure_sign_of_java() {
     let site = Site::new(Backend::Lease).await;
+    site.run("hold a -- true").await.exits(0);
     site.run("doctor").await.exits(0).on_stdout("no sign of a tus server");
     Planted::abandoned("a").plant(&site).await;
     site.run("doctor").await.exits(0).on_stdout("can be seen");

@@ -118,6 +118,7 @@ async fn they_are_ended_one_by_one(release: &Release) {
     assert_owner(&backup, &backup_owner(release, &stored));
 
     stored.tuslock(&format!("unhold {}", release.backup.id)).run().await.exits(0);
-    let ran = stored.tuslock("ls --json").run().await.exits(0);
+    // The folder now has no file of its own, and the samples of other servers lie below it.
+    let ran = stored.tuslock("ls --json --allow-empty").run().await.exits(0);
     assert_eq!(ran.record("summary")["held"], 0);
 }

@@ -40,7 +40,9 @@ pub(super) fn recognise(folder: &FolderSample) -> Option<Sign> {
         (None, Some(uploads)) => uploads.is_empty(),
         _ => !locks.iter().chain(&uploads).any(has_uploads_of_another_server),
     };
-    is_like_a_new_store.then(|| Sign::weak(path, "it has the folders that tus-java-server makes"))
+    let sign = Sign::weak(path, "it has the folders that tus-java-server makes");
+    let is_also_the_parent = locks.is_none() && uploads.is_none();
+    is_like_a_new_store.then_some(Sign { is_also_the_parent, ..sign })
 }
 
 /// Whether `folder` has an info file, or a file with content that is named like an upload. This
@@ -80,14 +82,15 @@ pub(super) fn identify(
         ));
     }
     let lock_names = FolderSample::take(&root.locks).ok();
-    // An upload of this server is a folder, which is a sure sign even if its info is missing.
-    identity.has_a_sure_sign |= uploads.iter().chain(&lock_names).any(|it| !it.is_empty());
 
     // Reading locks and processes takes time, so we do it only if a decision depends on it.
     let is_lock_folder_ours = root.our_lock_folder_marker().is_some();
     let reads_locks = root.is_examined_fully || mechanism.is_some() || is_lock_folder_ours;
     let names_to_read = lock_names.as_ref().filter(|_| reads_locks);
     let locks = names_to_read.map_or_else(Vec::new, |names| server_locks(folders, names));
+    // An upload of this server is a folder, which is a sure sign even if its info is missing.
+    identity.has_a_sure_sign |=
+        !locks.is_empty() || uploads.as_ref().is_some_and(|it| !it.is_empty());
     if let Some(lock) = locks.iter().max_by_key(|lock| (is_held(root, lock), lock.written_at)) {
         identity.version = version_of(lock);
     }
