@@ -13,7 +13,7 @@ use crate::cli::settings::Use;
 use crate::engine::hold::StoredHold;
 use crate::engine::{self, Ability};
 use crate::error::Hint;
-use crate::lock::{Artifact, Refusal, UploadId};
+use crate::lock::{Artifact, Owner, Refusal, UploadId};
 use crate::store::Store;
 
 #[derive(clap::Args)]
@@ -81,12 +81,12 @@ async fn find(store: &Store, hold: &str, suggestions: &Suggestions) -> Result<St
     if let Some(stored) = StoredHold::find(store, hold).await? {
         return Ok(stored);
     }
-    Ability::SeeLocks.check(store)?;
-    if let Some((upload, hold)) = hold_on_the_upload(store, hold).await {
-        let lead =
-            format!("its hold is {hold}, which may cover other uploads too. To see that hold");
-        let hint = Hint::command(&lead, &suggestions.command("show", Some(&hold), &[]));
-        return Err(Failure::usage(format!("{upload} is an upload, and not a hold"), hint));
+    // No hold can exist beside a server that locks in memory.
+    if !store.identity().locks_in_memory() {
+        Ability::SeeLocks.check(store)?;
+    }
+    if let Some(mistake) = names_a_held_upload(store, hold, suggestions).await {
+        return Err(mistake);
     }
     let address = &store.profile().address;
     Err(Failure::usage(
@@ -95,12 +95,27 @@ async fn find(store: &Store, hold: &str, suggestions: &Suggestions) -> Result<St
     ))
 }
 
-/// If `text` names an upload that an operator holds, returns the ids of the upload and of its hold.
-async fn hold_on_the_upload(store: &Store, text: &str) -> Option<(UploadId, String)> {
+/// If `text` names an upload that an operator holds, returns the error that says so.
+async fn names_a_held_upload(
+    store: &Store,
+    text: &str,
+    suggestions: &Suggestions,
+) -> Option<Failure> {
     let upload = engine::resolve_one(store, text).await.ok()?.id;
-    let locks = store.inspect(&upload).await.ok()?;
-    let hold = locks.iter().flat_map(Artifact::owners).next()?.hold.clone();
-    Some((upload, hold))
+    let findings = engine::inspect(store, &upload, &store.profile().policy()).await.ok()?;
+    let mut locks = findings.iter().filter(|it| it.verdict.blocks).map(|it| &it.artifact);
+    let (lead, subject) = match locks.clone().flat_map(Artifact::owners).next() {
+        Some(Owner { hold, .. }) => {
+            (format!("its hold is {hold}, which may cover other uploads too"), hold.as_str())
+        }
+        None if locks.any(Artifact::belongs_to_an_operator) => {
+            ("its hold has no id, and ends with its command".into(), upload.as_str())
+        }
+        None => return None,
+    };
+    let show = suggestions.command("show", Some(subject), &[]);
+    let hint = Hint::command(&format!("{lead}. To see that hold"), &show);
+    Some(Failure::usage(format!("{upload} is an upload, and not a hold"), hint))
 }
 
 /// Finds the hold with this id. Fails if the hold does not exist, has expired, or is missing from

@@ -109,7 +109,9 @@ fn look_up(folders: &Arc<Folders>, lock: &Artifact, id: &UploadId, pid: i32) -> 
         let Some(process) = describe(process.pid) else { return Found::Dead };
         // Every container has the same small pids. If this process is old enough to be the holder,
         // the lock may still belong to a dead server in another container.
-        if lock.written_at >= Some(start_of(folders, &process)) && is_unfinished(folders, id) {
+        // The process of a hold never has the upload open, so we believe its pid.
+        let is_old_enough = lock.written_at >= Some(start_of(folders, &process));
+        if is_old_enough && !lock.is_unnamed_hold && is_unfinished(folders, id) {
             return Found::Unchecked(format!(
                 "{process} has that pid, but does not have the upload open"
             ));

@@ -53,6 +53,8 @@ async fn assert_a_plain_hold_works(peer: &Peer, site: &Site) {
     let id = peer.create().await;
     let holder = Holder::run(at(&site.address, &format!("hold {id} -- sh -c 'id -u; cat'"))).await;
     assert_eq!(holder.hold, "0", "the command runs as the operator");
+    assert_eq!(site.diagnosis(id.as_str()).await["verdict"], "operator-hold");
+    site.run(&format!("unhold {id}")).await.fails(2, "ends with its command");
     assert!(!peer.begin_writing(&id).await.is_writing(site).await);
     holder.end().await.exits(0);
     assert_eq!(peer.resume(&id).await, 0);

@@ -329,7 +329,8 @@ impl Trial<'_> {
         // Only a store whose locks can be seen shows that a hold does not exist.
         let ended = self.run("unhold h-0123456789ab").await;
         let denies_the_hold = ended.stderr.contains("there is no hold");
-        if ended.code == Some(0) || denies_the_hold != is_right {
+        let is_sound = if denies_the_hold { is_right || self.locks_in_memory } else { !is_right };
+        if ended.code == Some(0) || !is_sound {
             self.fault("unhold", &ended);
         }
 
