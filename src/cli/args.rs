@@ -45,7 +45,7 @@ pub struct Globals {
     #[arg(long, global = true, value_name = "WHEN", default_value = "auto")]
     pub color: ColorChoice,
 
-    /// How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]
+    /// How many requests run at once [default: 4 on disk; in the cloud 32, or 64 for tusd and Node]
     #[arg(long, global = true, value_name = "N", value_parser = concurrency())]
     pub concurrency: Option<NonZeroUsize>,
 

@@ -148,7 +148,7 @@ impl MissingEvidence {
             Remedy::Advice(advice) => advice.clone(),
             Remedy::OpenAs(address) => format!("name the store as {address}"),
             Remedy::SendHead => {
-                "such locks end with their server, so they need no sweep. A HEAD request to the replica that holds an upload frees it".into()
+                "such locks end with their server, so they need no sweep. A HEAD request to the replica that holds an upload frees it, and release --server sends one".into()
             }
         }
     }

@@ -50,7 +50,7 @@ impl ReasonToKeep {
             Self::Unassembled => "unassembled",
             Self::NoData => "without a data file",
             Self::DataElsewhere => "with data elsewhere",
-            Self::DataShared => "with data that another upload names",
+            Self::DataShared => "with a file or name that something else uses",
             Self::Damaged => "without a usable info file",
             Self::NotUnderstood => "in a form that is not fully understood",
         }

@@ -210,7 +210,8 @@ async fn address_to_simulate(
     let store = registry.open(address, &described).await?;
     match store.identity().sees_locks() {
         Err(missing) if store.identity().locking.is_ok() => {
-            Err(Error::for_lack_of("this store's server cannot be simulated", &missing))
+            Err(Error::for_lack_of("this store's server cannot be simulated", &missing)
+                .with_hint("to test the running servers, add --server URL"))
         }
         _ => Ok(address.clone()),
     }

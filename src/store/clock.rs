@@ -148,7 +148,7 @@ impl StoreClock {
         self.earliest_at(self.node.now())
     }
 
-    /// Returns what [`earliest`](Self::earliest) returned when our own clock showed `time`.
+    /// Converts `time` from our own clock to the clock of [`earliest`](Self::earliest).
     pub(crate) fn earliest_at(&self, time: Timestamp) -> Timestamp {
         time.shifted(self.offset_ms().min(0))
     }

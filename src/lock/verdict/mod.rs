@@ -365,7 +365,7 @@ impl Case<'_> {
         }
         let lock_age = self.now.since(self.artifact.written_at?);
         (lock_age > age + margin).then(|| {
-            format!("{command} started {} ago, and the lock is {} old", Span(age), Span(lock_age))
+            format!("{command} started {} after the lock was written", Span(lock_age - age))
         })
     }
 

@@ -92,7 +92,7 @@ impl Provider for Node {
         let why =
             "this store's server cannot be simulated: Node's server keeps its locks in memory";
         Err(Error::new(ErrorKind::Unsupported, why)
-            .with_hint("run one replica, or send all requests for an upload to the same replica"))
+            .with_hint("to test the running servers, add --server URL"))
     }
 }
 

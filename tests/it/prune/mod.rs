@@ -160,7 +160,7 @@ async fn data_that_a_hook_gave_to_another_upload_stays() {
     let unshared = Planted::abandoned("c").plant(&site).await;
 
     let by_name = site.run(&format!("{PRUNE} --yes {}", ids.join(" "))).await.exits(0);
-    let reasons = ids.map(|id| format!("{id}=with data that another upload names"));
+    let reasons = ids.map(|id| format!("{id}=with a file or name that something else uses"));
     assert_eq!(by_name.of_uploads("reason"), reasons);
     assert_eq!(prune_all(&site).await.exits(0).record("summary")["removed"], 1);
     assert!(!site.has_upload(&unshared));

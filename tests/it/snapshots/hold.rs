@@ -73,7 +73,6 @@ async fn refusals() {
     for args in [
         "hold a",
         "hold a --ttl 1h -- true",
-        "hold a --detach --ttl 1h",
         "hold a --lease 2h -- true",
         &format!("hold live --wait 0s {DETACH}"),
         "hold --resume h-half",

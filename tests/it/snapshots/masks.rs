@@ -49,7 +49,7 @@ const MASKS: &[(&str, &str)] = &[
     (r"no writer is visible, but .*? as the server's user", "<no writer>"),
     (r"no process here has the upload open\. Only --same-host .*? other hosts", "<no writer>"),
     (r"No writer is visible(?:, but .*? as the server's user| here, .*? host)", "<No writer>"),
-    (r"holder: \S+ started", "holder: <command> started"),
+    (r"holder: \S+ started \S+( \S+)? after", "holder: <command> started <span> after"),
     // It grows with every new setting.
     (r"expected one of (?:`\w+`(?:, )?)+", "expected one of <keys>"),
 ];
