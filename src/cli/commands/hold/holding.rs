@@ -89,7 +89,7 @@ impl Holding<'_> {
         } else {
             ui.raw(&format!("{hold}\n"));
         }
-        self.announce(&hold, mode, ttl);
+        self.announce(&hold, mode, ttl).await;
         if ui.deliver().is_err() {
             return Err(Failure::new(
                 Exit::Incomplete,
@@ -125,7 +125,7 @@ impl Holding<'_> {
         let time_left = time_left_before.max(self.args.ttl.unwrap_or_default());
         let mode = self.request.mode.unwrap_or(owner.mode);
         self.context.ui.json(&self.record(&owner.hold, mode, time_left));
-        self.announce(&owner.hold, mode, time_left);
+        self.announce(&owner.hold, mode, time_left).await;
         Ok(Exit::Done)
     }
 
@@ -136,7 +136,7 @@ impl Holding<'_> {
     }
 
     /// Tells the operator how long the hold lasts, and how to end it.
-    fn announce(&self, hold: &str, mode: Mode, time_left: Duration) {
+    async fn announce(&self, hold: &str, mode: Mode, time_left: Duration) {
         let ui = &self.context.ui;
         let end = self.store.clock().earliest() + time_left;
         let uploads = count(self.ids.len(), "upload");
@@ -144,7 +144,18 @@ impl Holding<'_> {
         ui.note(Hint::command("To end it", &self.command("unhold", hold)));
         if let Some(warning) = self.store.profile().server.durable_hold_warning {
             ui.warn(warning);
+        } else if self.blocks_after_its_expiry().await {
+            ui.warn("after it has expired, the hold still keeps 1.x servers out until a sweep or unhold ends it");
         }
+    }
+
+    /// Whether the hold's lock shows that it will not end by itself. Only a lock on disk can.
+    async fn blocks_after_its_expiry(&self) -> bool {
+        let Some(id) = self.ids.first().filter(|_| self.store.profile().host.is_some()) else {
+            return false;
+        };
+        let locks = self.store.inspect(id).await.unwrap_or_default();
+        locks.iter().any(|lock| lock.blocks_after_its_expiry)
     }
 
     /// Returns the command line `tuslock NAME SUBJECT` for this store, for use in a hint.

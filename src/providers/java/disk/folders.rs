@@ -19,9 +19,8 @@ pub(super) fn find_parts(path: &Path, options: &Options) -> Result<Parts> {
     let locks = FolderPath::find(storage.join("locks"));
     let mechanism = DiskMechanism::parse(&options.settings);
 
-    let server =
-        if mechanism.is_some() { &provider::SERVER } else { &provider::SERVER_BEHIND_BARRIERS };
-    let mut profile = folder::profile(server, locks.path.to_string_lossy().into(), options);
+    let mut profile =
+        folder::profile(&provider::SERVER, locks.path.to_string_lossy().into(), options);
     profile.signal_delay = locks.mount.signal_delay();
     profile.renews_under_a_mutex = mechanism != Some(DiskMechanism::Fcntl);
     if mechanism != Some(DiskMechanism::Lease) {

@@ -28,14 +28,6 @@ pub(super) const SERVER: Server = Server {
     ..java::SERVER
 };
 
-/// The same server, if tuslock takes both kinds of lock. A durable hold then has a barrier.
-pub(super) const SERVER_BEHIND_BARRIERS: Server = Server {
-    durable_hold_warning: Some(
-        "after it has expired, the hold still keeps 1.x servers out until a sweep or unhold ends it",
-    ),
-    ..SERVER
-};
-
 const MECHANISMS: SettingKind = SettingKind::OneOf(
     "MECHANISM",
     &[
