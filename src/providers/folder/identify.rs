@@ -14,6 +14,23 @@ use crate::store::{Options, Purpose, Sign};
 use crate::sys::host::why_servers_may_be_unseen;
 use crate::sys::{FolderPath, FolderSample};
 
+/// Looks for an info file of `server` that has the id of its own name. `id_in` reads the id from an
+/// info file, whose name ends with `suffix`. An id can contain slashes, so the id also shows how far
+/// above the file the store's folder is.
+pub fn sign_in_an_info(
+    folder: &FolderSample,
+    (server, suffix): (&str, &str),
+    id_in: impl Fn(&[u8]) -> Option<String>,
+) -> Option<Sign> {
+    let signs = folder.files_ending_with(suffix).filter_map(|(name, bytes)| {
+        let (id, data) = (id_in(&bytes)?, folder.path().join(name.strip_suffix(suffix)?));
+        let store = data.ancestors().nth(Path::new(&id).iter().count())?;
+        data.ends_with(&id)
+            .then(|| Sign::sure(store, format!("{id}{suffix} is an info file of {server}")))
+    });
+    signs.max_by_key(|sign| sign.store == folder.path())
+}
+
 /// Returns a weak sign if some file is named like the info file or the lock of an upload. Several
 /// servers use such names, so the sign only supports an address that states the server. A data file
 /// is no sign, because every server has those.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::OpenFolder;
 use crate::error::{Error, Result};
-use crate::lock::UploadId;
+use crate::lock::{UploadId, name};
 use crate::sys::{FileType, Names, found};
 
 /// Folders that a file system makes by itself. The last three contain old copies of the store.
@@ -26,6 +26,30 @@ pub struct Entry {
     pub is_text: bool,
     /// The error, if this entry is a subfolder that could not be opened.
     pub failure: Option<io::Error>,
+}
+
+impl Entry {
+    /// Returns the id of the upload that this entry represents, in a store that has a data file and
+    /// an info file with the suffix `info` for each upload.
+    ///
+    /// An upload is represented by its info file, even if a prune has renamed that file. Only if
+    /// there is no info file, a file whose name `may_be_data` accepts represents the upload.
+    pub fn upload_id(&self, info: &str, may_be_data: fn(&str) -> bool) -> Option<UploadId> {
+        let Self { top, path, .. } = self;
+        if let Some(id) = path.strip_suffix(info) {
+            return UploadId::new(id).ok();
+        }
+        let (folders, file) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
+        let renamed = name::before_the_prune(file);
+        let base = renamed.or(Some(file).filter(|file| may_be_data(file)))?;
+        let id = UploadId::new(&format!("{folders}{base}")).ok()?;
+        let is_missing =
+            |name: &str| matches!(top.stat_below(&format!("{folders}{name}")), Ok(None));
+        let represents_the_upload = is_missing(&format!("{base}{info}"))
+            && (renamed.is_some()
+                || is_missing(&name::set_aside(base)) && is_missing(&name::tombstone(base)));
+        represents_the_upload.then_some(id)
+    }
 }
 
 /// A depth-first listing of a folder. The depth is limited, because we enter only subfolders whose

@@ -4,7 +4,7 @@
 use std::io;
 
 use super::info::{NodeInfo, check_known};
-use crate::lock::{InfoDamage, ReasonToKeep, Upload, UploadId, UploadInfo, is_uuid, name};
+use crate::lock::{InfoDamage, ReasonToKeep, Upload, UploadId, UploadInfo, is_uuid};
 use crate::providers::folder::{self, Entry, OpenFolder, Record, Shape, UploadLayout};
 use crate::sys::{FileType, Stat, found};
 
@@ -24,7 +24,7 @@ impl UploadLayout for NodeLayout {
     }
 
     fn is_upload(&self, uploads: &OpenFolder, id: &UploadId) -> bool {
-        is_uuid(id.as_str()) || exists(uploads, &format!("{id}{INFO}"))
+        is_uuid(id.as_str()) || matches!(uploads.stat_below(&format!("{id}{INFO}")), Ok(Some(_)))
     }
 
     fn read(&self, uploads: &OpenFolder, id: &UploadId) -> io::Result<Option<Upload>> {
@@ -76,23 +76,7 @@ impl UploadLayout for NodeLayout {
         Ok(names.filter_map(|name| uploads.folder.stat(name.to_str()?).ok()).collect())
     }
 
-    /// An upload is represented by its info file, even if a prune has renamed that file. The data
-    /// file represents the upload only if there is no info file.
-    fn id_of(&self, Entry { top, path, .. }: &Entry) -> Option<UploadId> {
-        if let Some(id) = path.strip_suffix(INFO) {
-            return UploadId::new(id).ok();
-        }
-        let (folders, file) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
-        let renamed = name::before_the_prune(file);
-        let base = renamed.or(Some(file).filter(|file| is_uuid(file)))?;
-        let is_missing = |name: &str| !exists(top, &format!("{folders}{name}"));
-        let represents_the_upload = is_missing(&format!("{base}{INFO}"))
-            && (renamed.is_some()
-                || is_missing(&name::set_aside(base)) && is_missing(&name::tombstone(base)));
-        UploadId::new(&format!("{folders}{base}")).ok().filter(|_| represents_the_upload)
+    fn id_of(&self, entry: &Entry) -> Option<UploadId> {
+        entry.upload_id(INFO, is_uuid)
     }
-}
-
-fn exists(top: &OpenFolder, path: &str) -> bool {
-    matches!(top.stat_below(path), Ok(Some(_)))
 }

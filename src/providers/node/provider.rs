@@ -1,6 +1,6 @@
 //! Describes Node's server to the rest of tuslock, and recognises its folders.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use async_trait::async_trait;
 
@@ -61,17 +61,10 @@ impl Provider for Node {
         &[SERVER_USER, SAME_HOST, OTHER_HOSTS, TRUST_SIZES, UNCACHED, ALLOW_EMPTY]
     }
 
-    /// Looks for an info file that has the id of its own name. An id can contain slashes, so the id
-    /// also shows how far above the file the store's folder is.
     fn recognise(&self, folder: &FolderSample) -> Option<Sign> {
-        let sure = folder.files_ending_with(INFO).filter_map(|(name, bytes)| {
-            let id = NodeInfo::parse(&bytes).ok()?.id;
-            let data = folder.path().join(name.strip_suffix(INFO)?);
-            let store = data.ancestors().nth(Path::new(&id).iter().count())?;
-            let evidence = format!("{id}{INFO} is an info file of Node's @tus/server");
-            data.ends_with(&id).then(|| Sign::sure(store, evidence))
-        });
-        sure.max_by_key(|sign| sign.store == folder.path()).or_else(|| folder::weak_sign(folder))
+        let id_in = |info: &[u8]| Some(NodeInfo::parse(info).ok()?.id);
+        let sure = folder::sign_in_an_info(folder, ("Node's @tus/server", INFO), id_in);
+        sure.or_else(|| folder::weak_sign(folder))
     }
 
     #[cfg(feature = "s3")]

@@ -1,6 +1,5 @@
 //! Recognises a folder of tusd, and finds out its version and where it runs.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use super::{TusdInfo, program, provider, servers};
@@ -10,17 +9,13 @@ use crate::providers::others::OtherServer;
 use crate::store::{Profile, Sign};
 use crate::sys::FolderSample;
 
-/// Looks for an info file of tusd's file store that has the id of its own name. An id can contain
-/// slashes, so the id also shows how far above the file the store's folder is.
+/// Looks for an info file of tusd's file store.
 pub(super) fn recognise(folder: &FolderSample) -> Option<Sign> {
-    let sure = folder.files_ending_with(".info").filter_map(|(name, bytes)| {
-        let id = TusdInfo::parse(&bytes).ok()?.id()?;
-        let data = folder.path().join(name.strip_suffix(".info")?);
-        let is_tusds = data.ends_with(id.as_str()) && OtherServer::of_info(&bytes).is_none();
-        let store = data.ancestors().nth(Path::new(id.as_str()).iter().count())?;
-        is_tusds.then(|| Sign::sure(store, format!("{id}.info is an info file of tusd")))
-    });
-    sure.max_by_key(|sign| sign.store == folder.path()).or_else(|| folder::weak_sign(folder))
+    let id_in = |info: &[u8]| {
+        let id = TusdInfo::parse(info).ok()?.id()?;
+        OtherServer::of_info(info).is_none().then(|| id.to_string())
+    };
+    folder::sign_in_an_info(folder, ("tusd", ".info"), id_in).or_else(|| folder::weak_sign(folder))
 }
 
 /// Adds what the running servers show to `profile`.

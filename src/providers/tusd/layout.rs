@@ -139,23 +139,9 @@ impl UploadLayout for TusdLayout {
         Ok(Box::new(Pairs::new(Box::new(Walk::new(uploads, is_wanted)?))))
     }
 
-    /// Returns the id of the upload that the listed entry represents. An upload is represented by
-    /// its info file, even if a prune has renamed that file. The data file represents the upload
-    /// only if there is no info file.
-    fn id_of(&self, Entry { top, path, .. }: &Entry) -> Option<UploadId> {
-        if let Some(id) = path.strip_suffix(".info") {
-            return UploadId::new(id).ok();
-        }
-        let (folders, file) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
-        let base = name::before_the_prune(file).unwrap_or(file);
-        let id = UploadId::new(&format!("{folders}{base}")).ok()?;
-        let is_missing = |path: String| matches!(top.stat_below(&path), Ok(None));
-        let renamed_infos = [name::set_aside(base), name::tombstone(base)];
-        let is_renamed_by_a_prune = base != file;
-        let represents_the_upload = is_missing(format!("{id}.info"))
-            && (is_renamed_by_a_prune
-                || renamed_infos.iter().all(|info| is_missing(format!("{folders}{info}"))));
-        represents_the_upload.then_some(id)
+    fn id_of(&self, entry: &Entry) -> Option<UploadId> {
+        // `list` has already left out the files that cannot be data.
+        entry.upload_id(".info", |_| true)
     }
 
     /// Reads the upload that the listed entry represents. Returns `None` if the entry represents no
