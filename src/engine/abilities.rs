@@ -1,7 +1,7 @@
 //! Decides which operations work on a store. Each decision follows from the store's
 //! [`Identity`](crate::lock::Identity). The operations and `doctor` both ask here, so they agree.
 
-use crate::lock::{MissingEvidence, UploadsRead};
+use crate::lock::{MissingEvidence, Remedy, UploadsRead};
 use crate::store::{Error, ErrorKind, Result, View};
 
 /// Something that tuslock can do on some stores, but not on all.
@@ -46,10 +46,7 @@ impl Ability {
         let refuse = |why, hint| Err(Error::new(ErrorKind::Unsupported, why).with_hint(hint));
         match self {
             Self::SeeLocks => identity.sees_locks().map(drop).map_err(unseen_locks),
-            Self::Sweep if identity.locks_in_memory() => identity
-                .check_locks_are_stored()
-                .map_err(|missing| Error::for_lack_of("there is nothing to sweep", &missing)),
-            Self::Sweep => Self::SeeLocks.check(view),
+            Self::Sweep => check_locks_are_stored(view).and_then(|()| Self::SeeLocks.check(view)),
             Self::ListUploads => uploads_read(view).and_then(|_| view.check_has_uploads()),
             Self::FindStalls => {
                 identity.sees_requests().map_err(unseen_locks)?;
@@ -76,6 +73,17 @@ impl Ability {
             Self::Hold => identity.keeps_servers_out().map(drop).map_err(Error::useless_hold),
             Self::Prune => uploads_read(view).and_then(|_| view.check_has_pruning()),
         }
+    }
+}
+
+/// Fails if the servers keep their locks in memory, so that the store has none to sweep.
+pub(super) fn check_locks_are_stored(view: &View) -> Result<()> {
+    match &view.identity().locking {
+        Ok(locking) if view.identity().locks_in_memory() => {
+            let missing = MissingEvidence::with_remedy(&locking.evidence, Remedy::SendHead);
+            Err(Error::for_lack_of("there is nothing to sweep", &missing))
+        }
+        _ => Ok(()),
     }
 }
 

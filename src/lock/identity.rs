@@ -220,16 +220,6 @@ impl Identity {
         Ok(RequestsSeen(()))
     }
 
-    /// Fails unless the servers keep their locks in the store, where we can remove or take them.
-    pub(crate) fn check_locks_are_stored(&self) -> Result<(), MissingEvidence> {
-        match &self.locking {
-            Ok(Known { value: Locking::ShownByOpenData, evidence }) => {
-                Err(MissingEvidence::with_remedy(evidence, Remedy::SendHead))
-            }
-            _ => self.sees_locks().map(drop),
-        }
-    }
-
     /// Whether we know that the servers keep their locks in memory.
     pub(crate) fn locks_in_memory(&self) -> bool {
         let is_memory = |it| matches!(it, Locking::InMemory | Locking::ShownByOpenData);

@@ -21,6 +21,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::report::{Halt, RemovalOutcome, SweepEvent, SweepReport, WhyKept};
 use self::unguarded::{Decision, Run};
 use super::Ability;
+use super::abilities::check_locks_are_stored;
 use super::journal::Journal;
 use super::limits::StopCondition;
 use super::scan::{artifacts, with_unseen_locks};
@@ -92,9 +93,7 @@ impl Sweep {
     /// Returns the artifacts that the sweep examines, in batches. If the store's locks cannot be
     /// seen from here, the stream ends with a placeholder artifact that says why.
     fn scan<'a>(&'a self, view: &'a View) -> BoxStream<'a, Result<Vec<Artifact>>> {
-        if let Err(refusal) = Ability::Sweep.check(view)
-            && view.identity().locks_in_memory()
-        {
+        if let Err(refusal) = check_locks_are_stored(view) {
             return futures::stream::iter([Err(refusal)]).boxed();
         }
         with_unseen_locks(view, artifacts(view, self.ids.as_deref(), Depth::Sweepable(self.policy)))
@@ -138,8 +137,7 @@ impl Sweep {
     /// kept, unless `unguarded::decide` allows an exception. Returns `Break` if the store fails or
     /// the sweep is cancelled.
     ///
-    /// If `store` is given, we test whether the store prevents that race. The test may write a
-    /// temporary entry.
+    /// We test whether the store prevents that race. The test may write a temporary entry.
     async fn removable(
         &self,
         store: &Store,

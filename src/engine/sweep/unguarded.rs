@@ -32,8 +32,8 @@ pub(super) enum Decision {
 /// the same order, or `None` if the sweep is stopped first.
 ///
 /// An artifact is removed even without a guard if `is_best_effort` is true, or if the artifact
-/// blocks servers. If `store` is given, we test whether the store can keep a server from taking a
-/// lock while we remove the lock. The test may write to the store.
+/// blocks servers. Otherwise we test whether the store can keep a server from taking a lock while
+/// we remove the lock. The test may write to the store.
 pub(super) async fn decide(
     store: &Store,
     run: Run,
