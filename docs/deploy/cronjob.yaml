@@ -1,3 +1,4 @@
+# First make the ConfigMap "tuslock", as deploying.md says.
 apiVersion: batch/v1
 kind: CronJob
 metadata:
@@ -12,21 +13,29 @@ spec:
       template:
         spec:
           restartPolicy: Never
-          # The servers' user and group.
-          securityContext: {runAsUser: 1000, runAsGroup: 1000, runAsNonRoot: true}
+          automountServiceAccountToken: false
           containers:
-            - name: sweep
+            - name: tuslock
               image: tuslock:0.1.0
-              args: ["sweep", "--store", "/mnt/tus", "--json", "--deadline", "4m", "--max-delete", "50000"]
+              # The servers run in other pods. --other-hosts says so, even if the config file has same_host for a sidecar.
+              args: ["sweep", "--other-hosts", "--json", "--deadline", "4m", "--max-delete", "50000"]
+              envFrom:
+                - secretRef: {name: tuslock, optional: true}
               securityContext:
+                # The servers' user and group.
+                runAsUser: 1000
+                runAsGroup: 1000
+                runAsNonRoot: true
                 readOnlyRootFilesystem: true
                 allowPrivilegeEscalation: false
                 capabilities: {drop: [ALL]}
+                seccompProfile: {type: RuntimeDefault}
               resources:
                 requests: {cpu: 100m, memory: 64Mi}
                 limits: {memory: 256Mi}
               volumeMounts:
+                - {name: tuslock-config, mountPath: /etc/tuslock}
                 - {name: tus, mountPath: /mnt/tus}
           volumes:
-            - name: tus
-              persistentVolumeClaim: {claimName: tus}
+            - {name: tuslock-config, configMap: {name: tuslock}}
+            - {name: tus, persistentVolumeClaim: {claimName: tus}}

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use crate::serve::Sidecar;
-use crate::support::{Backend, Site, eventually, id, now, secs, setting, tuslock};
+use crate::support::{
+    Backend, Planted, Site, Tuslock, eventually, id, now, secs, setting, tuslock,
+};
 
 on_backends!([minio]: each_iam_policy_allows_its_job_and_no_more);
 
@@ -23,75 +25,144 @@ fn succeeds(command: &mut Command) {
     assert!(output.status.success(), "{output:?}");
 }
 
-/// The arguments of an example's command, pointed at the site.
+/// The arguments of an example's command, with its files in the site's scratch folder.
 fn args_in(name: &str, command: &str, site: &Site) -> String {
-    let example = read(name).replace(r#"args: ["#, "bin/tuslock ").replace(['"', ',', ']'], "");
+    let example = read(name).replace("args: [", "bin/tuslock ").replace(['"', ',', ']'], "");
     let (_, rest) = example.split_once(&format!("bin/tuslock {command}")).unwrap();
     let scratch = site.scratch("").display().to_string();
     format!("{command}{}", rest.lines().next().unwrap())
-        .replace("/mnt/tus", &site.address)
         .replace("/var/log/tuslock/", &scratch)
-        .replace("/var/lib/node_exporter/textfile/", &scratch)
+        .replace("/var/lib/tuslock/", &scratch)
+        // `Sidecar` chooses the address. The `]` has gone with that of the list.
+        .replace("--listen [:::9747", "")
 }
 
-async fn with_a_stale_lock() -> Site {
-    let site = Site::new(Backend::Lease).await;
-    site.plant_dead_lock(&id(1)).await;
+/// An example's command, with a config file that names the site.
+fn job(name: &str, command: &str, site: &Site) -> Tuslock {
+    let path = site.scratch("config.toml");
+    // The tests may run in a container, where tuslock cannot tell that it sees every server.
+    let store = format!("address = \"{}\"\nsame_host = true", site.address);
+    fs::write(&path, format!("default = \"tus\"\n[stores.tus]\n{store}\n")).unwrap();
+    tuslock(&args_in(name, command, site)).env("TUSLOCK_CONFIG", path)
+}
+
+async fn with_a_stale_lock(backend: Backend) -> Site {
+    let site = Site::new(backend).await;
+    let id = Planted::abandoned(id(1).as_str()).plant(&site).await;
+    site.plant_dead_lock(&id).await;
     site.backdate("locks", secs(600));
     site
 }
 
+async fn has_its_lock(site: &Site) -> bool {
+    site.names().await.contains(&format!("{}.lock", id(1)))
+}
+
 #[tokio::test]
 async fn the_scheduled_commands_sweep() {
-    for name in ["crontab", "tuslock-sweep.service", "cronjob.yaml"] {
-        let site = with_a_stale_lock().await;
-        tuslock(&args_in(name, "sweep", &site)).run().await.exits(0);
-        site.assert_empty().await;
+    for backend in [Backend::Lease, Backend::Tusd] {
+        for name in ["crontab", "tuslock-sweep.service", "cronjob.yaml"] {
+            let site = with_a_stale_lock(backend).await;
+            job(name, "sweep", &site).run().await.exits(0);
+            // A pod of its own cannot judge tusd's pids, whatever the sidecar's config file says.
+            let stays = backend == Backend::Tusd && name == "cronjob.yaml";
+            assert_eq!(has_its_lock(&site).await, stays, "{name} on {backend:?}");
+        }
     }
 }
 
 #[tokio::test]
-async fn the_sidecar_scans_and_sweeps() {
-    let site = with_a_stale_lock().await;
-    let on_loopback = args_in("sidecar.yaml", "serve", &site).replace("--listen :9747", "");
-    let sidecar = Sidecar::start(tuslock(&on_loopback)).await;
-    sidecar.wait_for_a_scan(true).await;
-    eventually("the sweep", async || site.names().await.is_empty()).await;
+async fn the_sidecar_scans_and_sweeps_and_the_service_scans() {
+    for backend in [Backend::Lease, Backend::Tusd] {
+        let site = with_a_stale_lock(backend).await;
+        let service = Sidecar::start(job("tuslock-serve.service", "serve", &site)).await;
+        assert!(service.wait_for_a_scan(true).await.contains("\ntuslock_stalled_uploads{"));
+        assert!(has_its_lock(&site).await);
+
+        let sidecar = Sidecar::start(job("sidecar.yaml", "serve", &site)).await;
+        sidecar.wait_for_any_scan().await;
+        eventually("the sweep", async || !has_its_lock(&site).await).await;
+    }
 }
 
 #[tokio::test]
-async fn each_alert_has_its_metrics_and_its_part_of_the_runbook() {
-    let site = with_a_stale_lock().await;
-    let ran = tuslock(&args_in("crontab", "ls", &site)).run().await.exits(0);
-    assert_eq!(ran.stdout + &ran.stderr, "", "cron would mail this");
-    let metrics = fs::read_to_string(site.scratch("tuslock-ls.prom")).unwrap();
-    let alerts = read("alerts.yml");
-    let words = alerts.split(|c: char| !c.is_ascii_lowercase() && c != '_');
-    for name in words.filter(|word| word.starts_with("tuslock_")) {
-        assert!(metrics.contains(&format!("\n{name}{{")), "{name}");
+async fn the_crontab_is_silent_and_writes_each_gauge_of_the_alerts() {
+    for backend in [Backend::Lease, Backend::Tusd] {
+        let site = with_a_stale_lock(backend).await;
+        let mut metrics = String::new();
+        for command in ["ls", "uploads", "sweep"] {
+            let ran = job("crontab", command, &site).run().await.exits(0);
+            assert_eq!(ran.stdout + &ran.stderr, "", "cron would mail this");
+            let file = site.scratch(&format!("tuslock-{command}.prom"));
+            metrics.push_str(&fs::read_to_string(file).unwrap());
+        }
+        let alerts = read("alerts.yml");
+        let words = alerts.split(|c: char| !c.is_ascii_lowercase() && c != '_');
+        for name in words.filter(|word| word.starts_with("tuslock_")) {
+            assert!(metrics.contains(&format!("\n{name}{{")), "{name}");
+        }
+        for matcher in alerts.split("{state=").skip(1) {
+            for state in matcher.split('"').nth(1).unwrap().split('|') {
+                assert!(metrics.contains(&format!("state=\"{state}\"")), "{state}");
+            }
+        }
     }
+}
 
+#[test]
+fn each_alert_is_documented_and_tested_and_has_its_part_of_the_runbook() {
+    let (page, tests) = (read("../deploying.md"), read("../../tests/data/alerts-test.yml"));
     let runbook = read("../runbook.md").to_lowercase();
-    for alert in alerts.split("- alert: ").skip(1) {
+    for alert in read("alerts.yml").split("- alert: ").skip(1) {
+        let name = alert.lines().next().unwrap();
+        assert!(page.contains(name) && tests.contains(name), "{name}");
         let anchor = alert.split_once("runbook.md#").unwrap().1.lines().next().unwrap();
         assert!(runbook.contains(&format!("\n## {}\n", anchor.replace('-', " "))), "{anchor}");
     }
 }
 
+#[test]
+fn the_set_up_makes_each_folder_of_the_crontab() {
+    let page = read("../deploying.md");
+    let made: Vec<_> = page.lines().filter(|line| line.starts_with("install -d ")).collect();
+    for path in read("crontab").split_whitespace().filter(|word| word.starts_with("/var/")) {
+        let (folder, _) = path.rsplit_once('/').unwrap();
+        assert!(made.iter().any(|line| line.split(' ').any(|word| word == folder)), "{folder}");
+    }
+}
+
+#[test]
+fn the_manifests_are_restricted_and_the_sidecar_leaves_the_server_alone() {
+    for name in ["cronjob.yaml", "sidecar.yaml"] {
+        for rule in [
+            "runAsNonRoot: true",
+            "allowPrivilegeEscalation: false",
+            "capabilities: {drop: [ALL]}",
+            "seccompProfile: {type: RuntimeDefault}",
+        ] {
+            assert!(read(name).contains(rule), "{name} lacks {rule}");
+        }
+    }
+    let sidecar = read("sidecar.yaml");
+    // The first container is the default one, and `-` means the end of the list.
+    assert!(sidecar.contains("path: /spec/template/spec/containers/-\n"));
+    assert!(!sidecar.contains("prometheus.io"));
+    assert!(sidecar.contains(r#""--listen", "[::]:9747""#));
+}
+
 #[tokio::test]
 async fn the_unit_needs_no_locks_folder() {
-    // To systemd, a dash says that the path may be missing.
-    assert!(read("tuslock-sweep.service").contains("\nReadWritePaths=-/mnt/tus/locks "));
     let site = Site::new(Backend::Lease).await;
     fs::rename(site.path("locks"), site.path("uploads")).unwrap();
-    site.run("sweep --quiet").await.exits(0);
+    job("tuslock-sweep.service", "sweep", &site).run().await.exits(0);
 }
 
 #[test]
 #[ignore = "needs systemd-analyze: tests/run"]
 fn systemd_accepts_the_units() {
     let scratch = tempfile::tempdir().unwrap();
-    let units = ["tuslock-sweep.service", "tuslock-sweep.timer"].map(|name| {
+    let names = ["tuslock-sweep.service", "tuslock-sweep.timer", "tuslock-serve.service"];
+    let units = names.map(|name| {
         let path = scratch.path().join(name);
         fs::write(
             &path,
@@ -102,9 +173,9 @@ fn systemd_accepts_the_units() {
     });
     let output =
         Command::new("systemd-analyze").args(["verify", "--man=no"]).args(units).output().unwrap();
+    let complaints = String::from_utf8_lossy(&output.stderr);
     assert!(
-        output.status.success()
-            && !String::from_utf8_lossy(&output.stderr).contains("tuslock-sweep"),
+        output.status.success() && !names.iter().any(|name| complaints.contains(*name)),
         "{output:?}"
     );
 }
