@@ -31,6 +31,10 @@ pub enum OwnerChange {
     /// Add a waiter to the queue, or renew its place. The place expires together with the waiter's
     /// [`Owner::session`].
     Queue(Owner),
+    /// Like `Queue`, for a hold that is still waiting for another upload. If the lock has passed to
+    /// this hold and somebody else waits for it, the lock passes on. Otherwise two holds could each
+    /// have the upload that the other one waits for.
+    QueueEarly(Owner),
     /// Change the mode of a hold.
     Switch(Switch),
     /// Record that a hold is waiting to change its mode. Until the given time, new owners may not

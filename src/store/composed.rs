@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::held_lock::pause_if_busy;
-use super::holds::{JoinedHold, StoredOwners};
+use super::holds::{JoinedHold, StoredOwners, Turn};
 use super::throttle::{Gate, Gated, Throttle};
 use super::{
     Applicant, Check, Checkpoint, Depth, Diagnostics, HeldLock, ListedUpload, LockStore, Profile,
@@ -345,9 +345,11 @@ impl Store {
         &self,
         id: &UploadId,
         owner: Owner,
+        turn: Turn,
     ) -> Result<Option<Box<dyn HeldLock>>> {
         let Some(holds) = &self.shared_holds else { return Ok(None) };
-        let place = self.gate.pass(holds.try_queue(self.applicant(holds, id, owner))).await?;
+        let applicant = Applicant { turn, ..self.applicant(holds, id, owner) };
+        let place = self.gate.pass(holds.try_queue(applicant)).await?;
         Ok(place.map(|place| self.with_call_limits(place)))
     }
 
@@ -420,7 +422,7 @@ impl Store {
     /// Builds the [`Applicant`] with which `owner` can join the owners of the upload's lock, or
     /// wait in its queue.
     fn applicant(&self, holds: &Arc<dyn SharedHolds>, id: &UploadId, owner: Owner) -> Applicant {
-        Applicant { owners: self.owners_of(holds, id), owner }
+        Applicant { owners: self.owners_of(holds, id), owner, turn: Turn::Now }
     }
 
     /// Returns a handle for changing the owner list of the upload's lock.

@@ -56,6 +56,15 @@ pub trait SharedHolds: Send + Sync {
 pub struct Applicant {
     pub(super) owners: StoredOwners,
     pub(super) owner: Owner,
+    pub(super) turn: Turn,
+}
+
+/// When a hold on several uploads will try to take one of them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Turn {
+    Now,
+    /// The hold must first get another upload.
+    Later,
 }
 
 /// A handle for changing the owner list of one upload's lock.
@@ -84,6 +93,12 @@ impl Applicant {
         self.owner.mode
     }
 
+    /// Whether the applicant must get another upload before it takes this one. Until then it must
+    /// not keep other holds away from this upload, because they may have that other upload.
+    pub fn is_early(&self) -> bool {
+        self.turn == Turn::Later
+    }
+
     /// Tries once to add the applicant to the lock's owners. On success, returns a handle that
     /// renews and releases the hold.
     pub async fn join(self) -> Outcome<Box<dyn HeldLock>> {
@@ -96,8 +111,13 @@ impl Applicant {
     /// Tries once to add the applicant to the lock's queue. Returns a handle for the queue entry,
     /// which expires unless it is renewed. Returns `None` if the store refused.
     pub async fn queue(self) -> Result<Option<Box<dyn HeldLock>>> {
-        let queued = self.owners.change(OwnerChange::Queue(self.owner.clone())).await?;
+        let queued = self.write_place_in_queue().await?;
         Ok(queued.ok().map(|()| Box::new(PlaceInQueue(self)) as Box<dyn HeldLock>))
+    }
+
+    async fn write_place_in_queue(&self) -> Outcome {
+        let queue = if self.is_early() { OwnerChange::QueueEarly } else { OwnerChange::Queue };
+        self.owners.change(queue(self.owner.clone())).await
     }
 
     /// Returns the random token that identifies the applicant's process in the owner list. The
@@ -137,11 +157,11 @@ struct PlaceInQueue(Applicant);
 impl HeldLock for PlaceInQueue {
     /// Writes the queue entry again, with a later expiry time.
     async fn renew(&mut self) -> Outcome {
-        let Applicant { owners, owner } = &mut self.0;
+        let Applicant { owners, owner, .. } = &mut self.0;
         if let Some(session) = &mut owner.session {
             session.expires_at = owners.clock.latest() + owners.timing.life_of_a_place_in_queue();
         }
-        owners.change(OwnerChange::Queue(owner.clone())).await
+        self.0.write_place_in_queue().await
     }
 
     /// Removes this process from the queue.

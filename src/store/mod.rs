@@ -30,7 +30,7 @@ pub(crate) use self::clock::{Node, StoreClock};
 pub use self::composed::{Store, View};
 pub use self::discovery::RunningStore;
 pub(crate) use self::held_lock::{HeldLock, LeaseStore, release_with_retries};
-pub(crate) use self::holds::{Applicant, SharedHolds};
+pub(crate) use self::holds::{Applicant, SharedHolds, Turn};
 pub use self::locks::Removal;
 pub(crate) use self::locks::{Depth, LockStore, LockView, Scan, Taker};
 pub use self::options::Options;

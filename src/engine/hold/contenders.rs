@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::queue::{LaterPlaces, Place, next_renewal};
 use crate::engine::guard::Grant;
 use crate::engine::moment::Moment;
 use crate::engine::wait::{Contender, Wait};
@@ -17,9 +18,7 @@ use crate::error::Error;
 use crate::lock::{
     MissingEvidence, Owner, OwnerChange, Refusal, ServersKeptOut, Session, Switch, UploadId, WayOut,
 };
-use crate::store::{
-    HeldLock, Outcome, Result, Store, StoreClock, Taker, release_with_retries, return_if_refused,
-};
+use crate::store::{Outcome, Result, Store, StoreClock, Taker, Turn, return_if_refused};
 
 /// Waits until `owner` can be added to the upload's owner list, and adds it. `token` identifies
 /// this process as the one that renews the hold. If the wait fails, removes whatever it has
@@ -30,6 +29,7 @@ pub(super) async fn join(
     token: &str,
     taker: Taker,
     proof: ServersKeptOut,
+    later_places: &mut LaterPlaces,
 ) -> Outcome<Grant> {
     let Wait { store, id, .. } = *wait;
     let mut contender = Join {
@@ -38,19 +38,20 @@ pub(super) async fn join(
         taker,
         proof,
         was_refused: false,
-        place_in_queue: None,
-        renew_place_at: Instant::now(),
+        place: Place::default(),
+        later_places,
     };
     let outcome = wait.until_granted(&mut contender).await;
     if matches!(outcome, Ok(Ok(_))) {
+        contender.later_places.forget(id);
         return outcome;
     }
     // `Held` and `Expired` mean that the store did not add our owner, so there is no owner to
     // remove. After any other failure, the store may have added the owner.
     let is_clearly_refused = matches!(outcome, Ok(Err(Refusal::Held | Refusal::Expired)));
     // Errors in this cleanup are ignored: whatever we fail to remove expires by itself.
-    if let Some(place) = &mut contender.place_in_queue {
-        release_with_retries(place.as_mut(), &store.profile().timing).await.ok();
+    if contender.place.is_taken() {
+        contender.place.leave(store).await;
     } else if !is_clearly_refused {
         detach_just_in_case(store, id, token).await;
     }
@@ -97,13 +98,6 @@ async fn detach_just_in_case(store: &Store, id: &UploadId, token: &str) {
     store.change_owners_with_retries(id, &OwnerChange::Detach(token.into())).await.ok();
 }
 
-/// Returns when we must next renew our place in the queue of waiting operators. Assumes that we
-/// take or renew that place now. We renew the place after a third of its lifetime, so that there is
-/// time to retry.
-fn next_renewal(store: &Store) -> Instant {
-    Instant::now() + store.profile().timing.life_of_a_place_in_queue() / 3
-}
-
 /// A request to add an owner to an upload's owner list.
 struct Join<'a> {
     owner: &'a Owner,
@@ -112,8 +106,8 @@ struct Join<'a> {
     proof: ServersKeptOut,
     /// Whether an earlier attempt already found that somebody else holds the lock.
     was_refused: bool,
-    place_in_queue: Option<Box<dyn HeldLock>>,
-    renew_place_at: Instant,
+    place: Place,
+    later_places: &'a mut LaterPlaces,
 }
 
 impl Join<'_> {
@@ -142,27 +136,11 @@ impl Contender for Join<'_> {
         Ok(Ok(Grant { held_lock, asked_at }))
     }
 
-    /// Takes a place in the queue of waiting operators. If we already have a place, renews it if
-    /// `renew_place_at` has passed. If the renewal shows that we have lost the place, the next call
-    /// takes a new one.
-    async fn wait_in_queue(&mut self, wait: &Wait<'_>) {
-        let Some(place) = &mut self.place_in_queue else {
-            let owner = self.owner_for(
-                wait.store.profile().timing.life_of_a_place_in_queue(),
-                wait.store.clock(),
-            );
-            self.renew_place_at = next_renewal(wait.store);
-            self.place_in_queue = wait.store.try_queue(wait.id, owner).await.ok().flatten();
-            return;
-        };
-        if Instant::now() < self.renew_place_at {
-            return;
-        }
-        match place.renew().await {
-            Ok(Ok(())) => self.renew_place_at = next_renewal(wait.store),
-            Ok(Err(Refusal::Busy)) | Err(_) => {}
-            Ok(Err(_)) => self.place_in_queue = None,
-        }
+    async fn wait_in_queue(&mut self, Wait { store, id, .. }: &Wait<'_>) {
+        let life = store.profile().timing.life_of_a_place_in_queue();
+        let waiter = self.owner_for(life, store.clock());
+        self.place.keep(store, id, &waiter, Turn::Now).await;
+        self.later_places.keep(store, id, &waiter).await;
     }
 }
 

@@ -6,6 +6,7 @@
 mod contenders;
 mod intruders;
 mod preempt;
+mod queue;
 mod refusals;
 mod request;
 mod stored;

@@ -11,6 +11,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::preempt::plan_release;
+use super::queue::LaterPlaces;
 use super::refusals::{check_are_uploads, check_size};
 use super::{
     Consent, Denied, Hold, HoldOutcome, StoredHold, change_owners_of_all, contenders, denied_on,
@@ -59,7 +60,7 @@ pub struct HoldRequest {
 /// How this process gets the lock of each upload. It either joins the lock's owners as a new hold,
 /// or attaches to a stored hold.
 enum LockMethod<'a> {
-    Join(&'a Owner, ServersKeptOut),
+    Join(&'a Owner, ServersKeptOut, &'a mut LaterPlaces),
     Attach(&'a Switch),
 }
 
@@ -123,7 +124,10 @@ impl HoldRequest {
             switched: None,
         };
         let mut hold = Hold::new(owner.hold.clone(), node.uuid().to_string());
-        let locked = self.lock_all(store, &mut hold, &ids, LockMethod::Join(&owner, proof)).await;
+        let mut places = LaterPlaces::new(&ids);
+        let method = LockMethod::Join(&owner, proof, &mut places);
+        let locked = self.lock_all(store, &mut hold, &ids, method).await;
+        places.leave(store).await;
         keep_if_granted(hold, locked).await
     }
 
@@ -305,7 +309,7 @@ impl HoldRequest {
         store: &Arc<Store>,
         hold: &mut Hold,
         ids: &[UploadId],
-        method: LockMethod<'_>,
+        mut method: LockMethod<'_>,
     ) -> HoldOutcome<()> {
         // Check all uploads first. If this check refuses the hold, we have not interrupted anybody.
         if let Some(plan) = self.unconfirmed_interruptions(store, ids).await?.first() {
@@ -316,9 +320,9 @@ impl HoldRequest {
         for id in ids {
             return_if_refused!(self.refuse_if_cancelled(id));
             let wait = Wait { store, id, deadline, asks: self.asks_for(id), cancel: &self.cancel };
-            let outcome = match method {
-                LockMethod::Join(owner, proof) => {
-                    contenders::join(&wait, owner, &hold.token, self.taker, proof).await
+            let outcome = match &mut method {
+                LockMethod::Join(owner, proof, places) => {
+                    contenders::join(&wait, owner, &hold.token, self.taker, *proof, places).await
                 }
                 LockMethod::Attach(switch) => contenders::attach(&wait, switch).await,
             };

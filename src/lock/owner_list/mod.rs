@@ -100,6 +100,7 @@ impl OwnerList {
         match change {
             OwnerChange::Join(owner) => edit.join(owner)?,
             OwnerChange::Queue(owner) => edit.queue(owner)?,
+            OwnerChange::QueueEarly(owner) => edit.queue_early(owner)?,
             OwnerChange::Renew(session) => edit.renew(session)?,
             OwnerChange::Extend(hold, until) => edit.extend(hold, *until)?,
             OwnerChange::Switch(switch) => edit.switch(switch)?,
@@ -111,7 +112,7 @@ impl OwnerList {
         let mut next = edit.finish();
         // If the list is too large, we drop waiters to make room for the change. But we drop nobody
         // to make room for another waiter. That request is refused below instead.
-        if !matches!(change, OwnerChange::Queue(_)) {
+        if !matches!(change, OwnerChange::Queue(_) | OwnerChange::QueueEarly(_)) {
             next.shorten_queue_to_fit();
         }
         let is_renewal = matches!(change, OwnerChange::Renew(_));
@@ -221,6 +222,23 @@ impl<'a> Edit<'a> {
             Some(queued) => *queued = waiter.clone(),
             None => self.next.queue.push(waiter.clone()),
         }
+        Ok(())
+    }
+
+    /// Applies [`OwnerChange::QueueEarly`].
+    fn queue_early(&mut self, waiter: &Owner) -> Result<(), Refusal> {
+        let Some(owner) = self.next.owners.iter().find(|owner| owner.hold == waiter.hold) else {
+            return self.queue(waiter);
+        };
+        // A request that arrives late must not give away a lock that the hold has begun to use.
+        if waiter.expires_at() <= owner.expires_at() {
+            return Ok(());
+        }
+        if self.next.queue.is_empty() {
+            return self.add_or_replace(waiter.clone());
+        }
+        self.remove(&waiter.hold);
+        self.next.queue.push(waiter.clone());
         Ok(())
     }
 

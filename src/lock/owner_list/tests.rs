@@ -204,10 +204,22 @@ fn the_queue_is_an_addition_that_version_1_can_ignore() {
     assert_eq!(json.to_string(), after(&[join("r", Mode::Read)]).unwrap().to_json());
 }
 
+#[test]
+fn a_hold_that_waits_for_another_upload_keeps_this_one_only_while_nobody_else_wants_it() {
+    let early = |left_ms| OwnerChange::QueueEarly(process("b", Mode::Write, left_ms));
+    let inherited = [join("a", Mode::Write), early(6_000), OwnerChange::End("a".into())];
+    let owner_after =
+        |more: &[OwnerChange]| modes_after(&[&inherited[..], more].concat()).remove(0).0;
+    assert_eq!(owner_after(&[early(8_000)]), "b");
+    assert_eq!(owner_after(&[queue("c", Mode::Write), early(8_000)]), "c");
+    let in_use = [join("b", Mode::Write), queue("c", Mode::Write), early(8_000)];
+    assert_eq!(owner_after(&in_use), "b");
+}
+
 /// Generates random changes to the four holds `a` to `d`.
 fn any_change() -> impl Strategy<Value = OwnerChange> {
     let mode = prop::sample::select(&MODES[..]);
-    (0..8, "[a-d]", mode, 0..90_000_i64).prop_map(|(which, hold, mode, left)| match which {
+    (0..9, "[a-d]", mode, 0..90_000_i64).prop_map(|(which, hold, mode, left)| match which {
         0 => OwnerChange::Join(owner(&hold, mode, left)),
         1 => resume(&hold, Some(mode), Some(&hold)),
         2 => OwnerChange::Renew(Session { token: hold, expires_at: NOW.shifted(left) }),
@@ -215,6 +227,7 @@ fn any_change() -> impl Strategy<Value = OwnerChange> {
         4 => OwnerChange::Queue(process(&hold, mode, left)),
         5 => OwnerChange::Switch(switch(&hold, mode, "t")),
         6 => OwnerChange::UndoSwitch(switch(&hold, mode, "t")),
+        7 => OwnerChange::QueueEarly(process(&hold, mode, left)),
         _ => OwnerChange::End(hold),
     })
 }

@@ -99,6 +99,31 @@ async fn java_peer_writes_no_byte_between_a_hold_and_the_one_that_waits_for_it()
     }
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs a tus server: tests/run"]
+async fn java_peer_is_kept_out_of_each_upload_of_a_hold_that_waits() {
+    let site = Site::new(Backend::Disk).await;
+    let peer = Peer::start(&site).await;
+    let mut ids = [peer.create().await, peer.create().await];
+    ids.sort();
+    let [first, second] = &ids;
+    let (of_first, of_second) = (
+        Holder::start(&site, first.as_str()).await,
+        detach(&site, &format!("{second} --ttl 1h")).await,
+    );
+    let shift = async {
+        let size = format!("stat -c %s {}", site.data_path(second).display());
+        let next = site.tuslock(&format!("hold {first} {second} -- {size}")).start();
+        wait_until_queued(&site, second).await;
+        site.run(&format!("unhold {of_second}")).await.exits(0).on_stdout("has passed to");
+        // Somebody who wants only the second upload does not wait for the first one.
+        site.run(&format!("hold {second} -- true")).await.exits(0);
+        of_first.end().await.exits(0);
+        next.finish().await
+    };
+    assert_eq!(while_clients_retry(&peer, second, shift).await.exits(0).stdout, "0\n");
+}
+
 #[tokio::test]
 async fn a_server_that_waits_on_the_old_lock_file_does_not_get_it() {
     let site = Site::new(Backend::Disk).await;

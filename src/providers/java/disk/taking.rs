@@ -185,7 +185,9 @@ impl SharedHolds for OwnLocks {
             };
         match self.mechanism {
             Some(DiskMechanism::Lease) => applicant.queue().await,
-            Some(DiskMechanism::Fcntl) if applicant.mode() == Mode::Write => {
+            Some(DiskMechanism::Fcntl)
+                if applicant.mode() == Mode::Write && !applicant.is_early() =>
+            {
                 lock(kernel::queue).await
             }
             Some(DiskMechanism::Fcntl) => lock(kernel::keep_servers_out).await,
