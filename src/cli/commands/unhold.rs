@@ -63,7 +63,19 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     }
     context.ui.json(&Record { store: &store.profile().address, hold, ids: &stored.uploads });
     context.ui.say(&format!("Ended {hold} on {}.", count(stored.uploads.len(), "upload")));
+    if let Some(next) = stored.uploads.first().map(|id| next_owner(&store, id))
+        && let Some(Owner { hold, user, host, .. }) = next.await
+    {
+        context.ui.say(&format!("The lock has passed to {user}@{host}, whose hold is {hold}."));
+    }
     Ok(Exit::Done)
+}
+
+/// Returns a hold that has the upload now. That hold may have shared the lock, or waited for it.
+async fn next_owner(store: &Store, id: &UploadId) -> Option<Owner> {
+    let findings = engine::inspect(store, id, &store.profile().policy()).await.ok()?;
+    let locks = findings.iter().filter(|it| it.verdict.blocks);
+    locks.flat_map(|it| it.artifact.owners()).next().cloned()
 }
 
 /// Removes the hold from all its uploads. Fails if the engine refuses, for example because a
