@@ -66,6 +66,7 @@ impl Release {
         if self.holder.is_some() {
             return Ok(plan.settle(ReleaseOutcome::OtherHolder(None)));
         }
+        plan.activity = Some(Activity::Unseen);
         let upload = match upload {
             Ok(Some(upload)) => upload,
             _ if view.identity().reads_uploads().is_err() => return Ok(plan),
@@ -75,7 +76,10 @@ impl Release {
         };
         let idle = upload.last_bytes_at.map(|at| view.clock().earliest().since(at));
         let is_moving = idle.filter(|&idle| idle < STALL).map(Activity::Moving);
-        plan.activity = upload.is_complete().then_some(Activity::Complete).or(is_moving);
+        // A bucket gets an upload's bytes in whole parts, which can be minutes apart.
+        let is_unseen = upload.data_file.is_none().then_some(Activity::Unseen);
+        plan.activity =
+            upload.is_complete().then_some(Activity::Complete).or(is_moving).or(is_unseen);
         plan.progress = Some(Progress::of(&upload));
         Ok(plan)
     }

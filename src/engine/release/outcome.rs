@@ -180,6 +180,8 @@ pub enum Activity {
     Hook,
     /// The holder is reading the data file to serve a download.
     Download,
+    /// The store does not show bytes as they arrive, so the upload may be receiving some.
+    Unseen,
 }
 
 /// A step that needs the operator's confirmation.

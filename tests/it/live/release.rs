@@ -36,12 +36,14 @@ async fn a_head_reaches_the_tusd_peer_on_minio_that_has_the_upload() {
     let config = config(&site, &store, &peers);
     let release = |flags: &str| tuslock(&format!("release --json {config} {flags}")).run();
 
-    let planned = release(&format!("{id} --dry-run")).await.exits(0);
+    release(id.as_str()).await.exits(4).on_stdout("may be moving");
+    let planned = release(&format!("{id} --dry-run --yes")).await.exits(0);
     assert_eq!(planned.record("release")["outcome"], "would-ask");
     assert!(!peers[1].log().contains("method=HEAD"));
     release("0123456789abcdef").await.exits(2).on_stderr("there is no upload");
 
-    let asked = shell(&format!("{} --json", next(id.as_str(), &config).await)).run().await.exits(0);
+    let next = next(id.as_str(), &config).await;
+    let asked = shell(&format!("{next} --yes --json")).run().await.exits(0);
     assert_eq!(asked.record("release")["outcome"], "asked");
     assert_eq!([&asked.record("summary")["asked"], &asked.record("summary")["released"]], [1, 0]);
     assert_eq!(status(&mut silent).await, Some(400));

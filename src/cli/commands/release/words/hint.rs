@@ -67,8 +67,11 @@ impl Failed<'_> {
             ReleaseOutcome::NotFreedByHead(_) if self.plan.targets.is_empty() => {
                 "check that each URL is the one at which a replica of this store creates uploads. If a replica refuses, end the client's connection at the proxy".into()
             }
+            ReleaseOutcome::NotFreedByHead(_) => self.adviser.release(
+                "only the replica that has the upload can end its request, so name each replica with --server. Or, if the client is silent, end its connection",
+                &["--disconnect"],
+            ),
             ReleaseOutcome::TimedOut { .. }
-            | ReleaseOutcome::NotFreedByHead(_)
             | ReleaseOutcome::HolderUnknown
             | ReleaseOutcome::Unforceable(_)
             | ReleaseOutcome::StillWriting(_)

@@ -120,7 +120,7 @@ impl Answers<'_> {
             ReleaseOutcome::Asked(answers) => (
                 "asked",
                 format!(
-                    "every replica has answered a HEAD request, which makes it end its own request for the upload: {}. tuslock cannot see whether there was such a request",
+                    "each server that you named has answered a HEAD request, which makes it end its own request for the upload: {}. tuslock cannot see whether there was such a request",
                     list(answers)
                 ),
             ),

@@ -62,5 +62,9 @@ pub(super) fn activity_and_risk(activity: Activity, server: &Server) -> String {
             )
         }
         Activity::Download => "is being downloaded, and a stop signal cannot end a download".into(),
+        Activity::Unseen => format!(
+            "may be moving, because this store does not show bytes as they arrive. If it is interrupted, {}",
+            server.risk_to_a_moving_upload
+        ),
     }
 }
