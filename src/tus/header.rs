@@ -32,7 +32,9 @@ impl FromStr for Header {
     fn from_str(text: &str) -> Result<Self> {
         let parse = || {
             let (name, value) = text.split_once(':')?;
-            Some(Self(name.trim().parse().ok()?, value.trim().parse().ok()?))
+            // Without quotes, the shell splits the value off, and we would print it as a wrong id.
+            let value = Some(value.trim()).filter(|value| !value.is_empty())?;
+            Some(Self(name.trim().parse().ok()?, value.parse().ok()?))
         };
         let mut header = parse().ok_or_else(|| {
             Error::new(ErrorKind::Invalid, "a header is not of the form Name: value")

@@ -143,6 +143,8 @@ async fn bad_input_is_refused_without_quoting_a_secret() {
     ] {
         assert!(!against(&server, &flags).run().await.fails(2, cause).stderr.contains(TOKEN));
     }
+    let unquoted = format!("release -s /tmp --server {url} --header X-Key: {TOKEN}");
+    assert!(!tuslock(&unquoted).run().await.fails(2, "Name: value").stderr.contains(TOKEN));
     tuslock(&format!("simulate --server {url} --scenario crash")).run().await.fails(2, "only");
     against(url, "--lease 5s").run().await.exits(2);
 }
