@@ -72,11 +72,16 @@ impl Endpoint {
     /// Finds the upload in the `Location` header of a response from this server.
     ///
     /// We ignore the header's host, which often is that of a load balancer. If a proxy has also
-    /// changed the path, only the last part of the path names the upload.
+    /// changed the start of the path, the upload follows the end of the endpoint's path. If the
+    /// paths have nothing in common, only the last part of the path names the upload.
     pub(super) fn upload_at(&self, location: &str) -> Option<UploadPath> {
         let url = self.0.join(location).ok()?;
         let base = format!("{}/", self.0.path().trim_end_matches('/'));
-        let path = url.path().strip_prefix(&base).or_else(|| url.path().rsplit('/').next())?;
+        let ends_of_base = base.match_indices('/').map(|(index, _)| &base[index..]);
+        let after_base = ends_of_base
+            .filter(|end| end.len() > 1 || base.len() == 1)
+            .find_map(|end| Some(url.path().split_once(end)?.1));
+        let path = after_base.or_else(|| url.path().rsplit('/').next())?;
         let is_the_endpoint = url.path().trim_end_matches('/') == base.trim_end_matches('/');
         (!path.is_empty() && !is_the_endpoint).then(|| UploadPath(path.into()))
     }
@@ -108,6 +113,18 @@ mod tests {
             let url = endpoint.upload_at(location).map(|upload| endpoint.url_of(&upload));
             let expected = expected.map(|path| format!("http://replica:8080/files/{path}"));
             assert_eq!(url, expected, "{location}");
+        }
+    }
+
+    #[test]
+    fn a_nested_id_survives_a_proxy_that_changes_the_path() {
+        for (endpoint, location) in [
+            ("http://proxy/api/files/", "/files/team/7/a"),
+            ("http://replica/files", "/api/files/team/7/a"),
+            ("http://replica/", "/team/7/a"),
+        ] {
+            let upload = endpoint.parse::<Endpoint>().unwrap().upload_at(location);
+            assert_eq!(upload, Some(UploadPath("team/7/a".into())), "{endpoint}");
         }
     }
 }
