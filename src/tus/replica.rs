@@ -112,6 +112,19 @@ impl Replica {
         Ok(reply.and_then(|reply| Some(reply.text("tus-extension")?.replace(' ', ""))))
     }
 
+    /// Whether the server words its errors as FastAPI does, the framework of tuspyserver. We ask
+    /// with a GET request for the endpoint, which names no upload.
+    pub async fn answers_like_fastapi(&self, limit: Duration) -> Result<bool> {
+        for url in [self.endpoint.to_string(), self.endpoint.with_the_other_ending()] {
+            let request = Request { url, max_reply_bytes: 1024, ..self.request(Method::GET, None) };
+            let body = self.transport.send(request, limit).await?.and_then(|reply| reply.body);
+            if body.is_some_and(|body| body.starts_with(br#"{"detail":"#)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// Creates an upload. If the operator has given the header `Upload-Metadata`, its entries are
     /// added to `metadata`, and replace those with the same keys.
     pub async fn create(

@@ -15,12 +15,20 @@ pub struct Dialect {
     pub remedy_for_silence: &'static str,
 }
 
-const UNKNOWN: Dialect = Dialect {
+pub(super) const UNKNOWN: Dialect = Dialect {
     name: None,
     extensions: "",
     waiters_freeze_it: false,
     remedy_for_overlaps: "Give the replicas a lock that they share, or send all requests for an upload to the same replica.",
     remedy_for_silence: "Set a shorter read timeout in the server or in its proxy, such as client_body_timeout in nginx.",
+};
+
+pub(super) const TUSPYSERVER: Dialect = Dialect {
+    name: Some("tuspyserver"),
+    extensions: "creation,creation-defer-length,creation-with-upload,expiration",
+    waiters_freeze_it: true,
+    remedy_for_overlaps: "tuspyserver goes on without a lock if it cannot write the folder .locks, and has none up to version 4.1.10. Upgrade it, and let every replica write that folder. tuslock doctor checks it.",
+    remedy_for_silence: "tuspyserver waits for a silent client without end. Put a proxy with a read timeout before it, such as nginx with client_body_timeout.",
 };
 
 static KNOWN: [Dialect; 4] = [
@@ -38,13 +46,7 @@ static KNOWN: [Dialect; 4] = [
         remedy_for_silence: "This server lets go only when the silent connection ends. Lower the read timeout: connectionTimeout in Tomcat, or client_body_timeout in nginx.",
         ..UNKNOWN
     },
-    Dialect {
-        name: Some("tuspyserver"),
-        extensions: "creation,creation-defer-length,creation-with-upload,expiration",
-        waiters_freeze_it: true,
-        remedy_for_overlaps: "tuspyserver goes on without a lock if it cannot write the folder .locks, and has none up to version 4.1.10. Upgrade it, and let every replica write that folder. tuslock doctor checks it.",
-        remedy_for_silence: "tuspyserver waits for a silent client without end. Put a proxy with a read timeout before it, such as nginx with client_body_timeout.",
-    },
+    TUSPYSERVER,
     Dialect {
         name: Some("node"),
         extensions: "creation,creation-with-upload,creation-defer-length,termination",

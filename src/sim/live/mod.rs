@@ -110,6 +110,13 @@ impl LiveSimulation {
                     .with_hint("test replicas on which the extension termination is switched on"));
             }
         }
-        Ok(Dialect::of(lists.iter().flatten().next().map_or("", String::as_str)))
+        match (lists.iter().flatten().next(), replicas.first()) {
+            (Some(extensions), _) => Ok(Dialect::of(extensions)),
+            // A proxy may answer OPTIONS itself. If we missed tuspyserver, we would freeze it.
+            (None, Some(first)) if first.answers_like_fastapi(self.timeout).await? => {
+                Ok(&dialect::TUSPYSERVER)
+            }
+            (None, _) => Ok(&dialect::UNKNOWN),
+        }
     }
 }

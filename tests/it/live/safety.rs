@@ -74,6 +74,21 @@ async fn in_tmux_a_tusd_peer_is_tested_only_after_a_yes() {
     terminal.press(&["y", "Enter"], "PASS").await;
 }
 
+#[tokio::test]
+#[ignore = "needs a tus server: tests/run"]
+async fn a_tuspy_peer_is_recognised_although_its_proxy_answers_options() {
+    let site = Site::new(Backend::Tuspy).await;
+    let peers = [Peer::start(&site).await, Peer::start(&site).await];
+    let cors = |it: &Request| match it.method.as_str() {
+        "OPTIONS" => Fault::Reply(204, Vec::new(), String::new()),
+        _ => Fault::None,
+    };
+    let proxies = [proxy(&peers[0], cors).await, proxy(&peers[1], cors).await];
+    let second = format!("--json --server {}", proxies[1].endpoint);
+    let ran = against(&proxies[0].endpoint, &second).run().await.exits(0);
+    assert_eq!(ran.record("summary")["server"], "tuspyserver");
+}
+
 with_each_peer!(and_tuspy: ctrl_c_leaves_no_scratch_upload);
 
 async fn ctrl_c_leaves_no_scratch_upload(first: Peer, site: &Site) {
