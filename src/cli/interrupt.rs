@@ -62,6 +62,8 @@ struct State {
     deadline: SetOnce<Instant>,
     first_signal: CancellationToken,
     second_ctrl_c: CancellationToken,
+    /// Says how to find what the command leaves behind if it cannot finish its cleanup.
+    advice: OnceLock<Box<dyn Fn() -> String + Send + Sync>>,
 }
 
 impl Interrupt {
@@ -113,6 +115,14 @@ impl Interrupt {
         self.0.first_signal.cancel();
     }
 
+    /// Sets the hint that the operator gets if a second Ctrl-C ends the cleanup.
+    pub fn advise_after_a_second_ctrl_c(
+        &self,
+        advice: impl Fn() -> String + Send + Sync + 'static,
+    ) {
+        self.0.advice.set(Box::new(advice)).ok();
+    }
+
     /// Sets the time at which the command must stop. Only the first call has an effect.
     pub fn set_deadline(&self, deadline: Instant) {
         self.0.deadline.set(deadline).ok();
@@ -149,7 +159,7 @@ impl Interrupt {
             () = self.0.second_ctrl_c.cancelled() => Failure::new(
                 Exit::Signalled(Signal::SIGINT as i32),
                 "interrupted twice, so the cleanup was not finished",
-                "run tuslock ls to see what is left",
+                self.0.advice.get().map_or("run tuslock ls to see what is left".into(), |it| it()),
             ),
             () = overtime => Failure::new(
                 Exit::Incomplete,

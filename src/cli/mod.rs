@@ -134,10 +134,10 @@ fn run(cli: Cli, registry: Registry) -> io::Result<Exit> {
     thread::Builder::new()
         .stack_size(COMMAND_STACK_BYTES)
         .spawn(move || sender.send(handle.block_on(cli.command.execute(&shared))))?;
-    let exit = runtime.block_on(async {
+    let (exit, has_ended) = runtime.block_on(async {
         tokio::select! {
-            exit = ended => exit.unwrap_or(Exit::Incomplete),
-            failure = context.interrupt.last_resort() => context.ui.report(&failure),
+            exit = ended => (exit.unwrap_or(Exit::Incomplete), true),
+            failure = context.interrupt.last_resort() => (context.ui.report(&failure), false),
         }
     });
     context.ui.give_the_screen_back();
@@ -145,6 +145,11 @@ fn run(cli: Cli, registry: Registry) -> io::Result<Exit> {
     // Closing a file can block if its mount hangs. So pass any lock files that are still open to a
     // child process, which then blocks instead of us.
     hand_over_lock_files();
-    runtime.shutdown_background();
+    if has_ended {
+        runtime.shutdown_background();
+    } else {
+        // The command would panic at its next timer if its runtime were gone.
+        std::mem::forget(runtime);
+    }
     Ok(exit)
 }

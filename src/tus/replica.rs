@@ -253,6 +253,9 @@ fn unexpected(action: &str, status: StatusCode) -> Error {
         400 | 422 => error.with_hint(
             "if a hook wants certain metadata, add --header 'Upload-Metadata: KEY BASE64'",
         ),
+        413 => {
+            error.with_hint("a scratch upload declares up to 1 MiB, so the server must allow that")
+        }
         500.. => error.with_hint("look at the server's log"),
         _ => error,
     }

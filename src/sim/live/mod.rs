@@ -16,6 +16,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 pub use self::dialect::Dialect;
@@ -39,6 +40,9 @@ pub struct LiveSimulation {
     pub seed: u64,
     /// Cancel this token to end the run early. The scratch uploads are still deleted.
     pub cancel: CancellationToken,
+    /// The run keeps the URLs of its scratch uploads here until it has deleted them. A caller that
+    /// cannot wait for the end of the run can then name them.
+    pub undeleted: Arc<Mutex<Vec<String>>>,
 }
 
 /// The size of a stampede.

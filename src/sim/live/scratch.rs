@@ -19,6 +19,7 @@ const METADATA: [(&str, &str); 3] = [
     ("filetype", "application/octet-stream"),
     ("tuslock", "scratch"),
 ];
+const UNANSWERED: &str = "check the server; if it is only slow, raise --timeout. It may still create the upload, which tuslock uploads tuslock=scratch would then find";
 /// How often we try to delete an upload.
 const DELETIONS: usize = 10;
 
@@ -73,7 +74,9 @@ impl Stage<'_> {
         let (replica, timeout) = (self.replica_of(creator), self.plan.timeout);
         let length =
             SHORTEST_LENGTH + fastrand::Rng::with_seed(self.plan.seed).u64(..SHORTEST_LENGTH);
-        let path = replica.create(length, &METADATA, timeout).await?;
+        let path = replica.create(length, &METADATA, timeout).await.map_err(|error| {
+            if error.kind() == ErrorKind::Unavailable { error.with_hint(UNANSWERED) } else { error }
+        })?;
         let number = self.created.lock().len();
         let mut upload = Scratch { number, creator, path, length, time_to_write: Duration::ZERO };
 
@@ -90,6 +93,7 @@ impl Stage<'_> {
             ));
         }
         self.created.lock().push(upload.clone());
+        self.plan.undeleted.lock().push(replica.endpoint().url_of(&upload.path));
         self.observations.lock().uploads += 1;
         match answer? {
             Answer::Done(_) => {}
@@ -115,27 +119,52 @@ impl Stage<'_> {
     /// balancer, the answer "not found" then does not show that an upload is gone.
     pub async fn delete_all(&self, has_separate_stores: bool) -> Vec<LeftBehind> {
         let uploads = self.created.lock().clone();
-        let trusts_not_found = !has_separate_stores || self.replica_count() > 1;
-        let deletions = uploads.iter().map(|upload| self.delete(upload, trusts_not_found));
+        let deletions = uploads.iter().map(|upload| self.delete(upload, has_separate_stores));
         join_all(deletions).await.into_iter().filter_map(Result::err).collect()
     }
 
-    async fn delete(&self, upload: &Scratch, trusts_not_found: bool) -> Result<(), LeftBehind> {
-        let replica = self.replica_of(upload.creator);
+    /// Deletes the upload through the replica that created it, or else through another one.
+    async fn delete(&self, upload: &Scratch, has_separate_stores: bool) -> Result<(), LeftBehind> {
+        let url = self.replica_of(upload.creator).endpoint().url_of(&upload.path);
+        let trusts_not_found = !has_separate_stores || self.replica_count() > 1;
+        if let Err(why) = self.delete_through(upload.creator, upload, trusts_not_found).await {
+            let has_a_twin = self.replica_count() > 1 && !has_separate_stores;
+            let other = self.replica_of(upload.creator + 1).delete(&upload.path, self.plan.timeout);
+            if !has_a_twin || !matches!(other.await, Ok(Answer::Done(()))) {
+                return Err(LeftBehind { url, why });
+            }
+        }
+        self.plan.undeleted.lock().retain(|other| *other != url);
+        Ok(())
+    }
+
+    /// Repeats the client's DELETE request until the upload is gone. The error says why it is not.
+    async fn delete_through(
+        &self,
+        client: usize,
+        upload: &Scratch,
+        trusts_not_found: bool,
+    ) -> Result<(), String> {
+        let (replica, timeout) = (self.replica_of(client), self.plan.timeout);
+        let cause = |error: Error| error.cause().to_string();
         let mut why = String::new();
         for _ in 0..DELETIONS {
-            match replica.delete(&upload.path, self.plan.timeout).await {
-                Ok(Answer::Done(())) => return Ok(()),
-                Ok(Answer::NotFound) if trusts_not_found => return Ok(()),
-                Ok(Answer::NotFound) => why = "no request reached the replica that has it".into(),
-                Ok(Answer::Refused(refused)) => why = format!("the server refused with {refused}"),
-                Err(error) => {
-                    why = error.cause().to_string();
-                    break;
+            match replica.delete(&upload.path, timeout).await.map_err(cause)? {
+                Answer::Done(()) => return Ok(()),
+                // The answer may come from a proxy that lets no DELETE request through.
+                Answer::NotFound if trusts_not_found => {
+                    return match replica.head(&upload.path, timeout).await.map_err(cause)? {
+                        Answer::NotFound => Ok(()),
+                        _ => {
+                            Err("DELETE was answered with \"not found\", but HEAD finds it".into())
+                        }
+                    };
                 }
+                Answer::NotFound => why = "no request reached the replica that has it".into(),
+                Answer::Refused(refused) => why = format!("the server refused with {refused}"),
             }
             sleep(RETRY_PAUSE).await;
         }
-        Err(LeftBehind { url: replica.endpoint().url_of(&upload.path), why })
+        Err(why)
     }
 }

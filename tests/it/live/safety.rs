@@ -110,12 +110,35 @@ async fn an_upload_that_a_tusd_peer_would_keep_is_named_or_never_made() {
     assert_eq!(site.names_now(), [""; 0]);
 
     let peer = Peer::start(&site).await;
-    let deny =
-        |it: &Request| if it.method == "DELETE" { Fault::Error(405, "no") } else { Fault::None };
-    let proxy = proxy(&peer, deny).await;
-    let ran = against(&proxy.endpoint, "--uploads 1").run().await.exits(1);
-    let id = site.names().await.remove(0);
-    ran.on_stderr(&format!("{}{id}", proxy.endpoint));
+    for status in [405, 404] {
+        let deny = move |it: &Request| match it.method.as_str() {
+            "DELETE" => Fault::Error(status, "no"),
+            _ => Fault::None,
+        };
+        let (before, proxy) = (site.names().await, proxy(&peer, deny).await);
+        let ran = against(&proxy.endpoint, "--uploads 1").run().await.exits(1);
+        let id = site.names().await.into_iter().find(|name| !before.contains(name)).unwrap();
+        ran.on_stderr(&format!("{}{id}", proxy.endpoint));
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs a tus server: tests/run"]
+async fn a_second_ctrl_c_names_the_uploads_that_are_left_on_a_tusd_peer() {
+    let site = Site::new(Backend::Tusd).await;
+    let peer = Peer::start(&site).await;
+    let hang = |it: &Request| match it.method.as_str() {
+        "GET" | "DELETE" => Fault::Silence,
+        _ => Fault::None,
+    };
+    let proxy = proxy(&peer, hang).await;
+    let running = against(&proxy.endpoint, "--uploads 1 --timeout 1m").start();
+    for method in ["GET", "DELETE"] {
+        eventually(method, async || proxy.count(|it| it.method == method) > 0).await;
+        running.signal(Signal::SIGINT);
+    }
+    let url = format!("{}{}", proxy.endpoint, site.names().await.remove(0));
+    assert!(!running.finish().await.exits(130).on_stderr(&url).stderr.contains("panicked"));
 }
 
 #[tokio::test]

@@ -1,5 +1,6 @@
 //! `tuslock simulate --server` tests running servers, with scratch uploads of its own.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::words::live::Verdict;
@@ -29,6 +30,11 @@ pub async fn run(args: &Args, context: &Context, replicas: Replicas) -> Result<E
     if !args.yes {
         ask(context, &simulation).await?;
     }
+    let undeleted = simulation.undeleted.clone();
+    context.interrupt.advise_after_a_second_ctrl_c(move || {
+        let urls = undeleted.lock().join(" ");
+        format!("send a DELETE request to each scratch upload that may be left: {urls}")
+    });
     context.interrupt.listen()?;
     let progress = ui.spinner("playing against the servers");
     let run = simulation.run(store.as_ref().map(StoreSpec::open)).await;
@@ -122,6 +128,7 @@ impl Args {
             timeout: context.globals.timeout.unwrap_or(Options::default().timeout),
             seed: self.seed.unwrap_or_else(|| fastrand::u32(..).into()),
             cancel: context.interrupt.token(),
+            undeleted: Arc::default(),
         })
     }
 }
