@@ -72,9 +72,11 @@ pub enum Command {
     /// Answers GET /metrics and GET /healthz from the latest scans, so an HTTP request never
     /// reaches a store. /healthz returns 503 unless the last scan of every store succeeded.
     Serve(serve::Args),
-    /// Run several replicas of the locking engine that compete for locks, and check what they did
+    /// Test whether your servers exclude each other, or test tuslock's own locking
     ///
-    /// Runs in a temporary folder, or in a scratch area of the store given with --store.
+    /// With --server, tuslock acts as a client of running replicas, with scratch uploads of its own.
+    ///
+    /// Without it, simulated replicas compete in a temporary folder, or in a scratch area of the store given with --store.
     /// TUSLOCK_STORE and the config file's default are never used. `--store memory:` runs the S3
     /// protocol against a simulated bucket, on virtual time. Exits with 5 if it finds a violation.
     Simulate(simulate::Args),

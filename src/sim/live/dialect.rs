@@ -13,6 +13,8 @@ pub struct Dialect {
     pub remedy_for_overlaps: &'static str,
     /// What to do if a silent client keeps its upload for too long.
     pub remedy_for_silence: &'static str,
+    /// A known fault of several replicas that shows only behind a load balancer.
+    pub fault_behind_a_balancer: Option<&'static str>,
 }
 
 pub(super) const UNKNOWN: Dialect = Dialect {
@@ -21,6 +23,7 @@ pub(super) const UNKNOWN: Dialect = Dialect {
     waiters_freeze_it: false,
     remedy_for_overlaps: "Give the replicas a lock that they share, or send all requests for an upload to the same replica.",
     remedy_for_silence: "Set a shorter read timeout in the server or in its proxy, such as client_body_timeout in nginx.",
+    fault_behind_a_balancer: None,
 };
 
 pub(super) const TUSPYSERVER: Dialect = Dialect {
@@ -29,6 +32,7 @@ pub(super) const TUSPYSERVER: Dialect = Dialect {
     waiters_freeze_it: true,
     remedy_for_overlaps: "tuspyserver goes on without a lock if it cannot write the folder .locks, and has none up to version 4.1.10. Upgrade it, and let every replica write that folder. tuslock doctor checks it.",
     remedy_for_silence: "tuspyserver waits for a silent client without end. Put a proxy with a read timeout before it, such as nginx with client_body_timeout.",
+    ..UNKNOWN
 };
 
 static KNOWN: [Dialect; 4] = [
@@ -42,7 +46,10 @@ static KNOWN: [Dialect; 4] = [
     Dialect {
         name: Some("tus-java-server"),
         extensions: "creation,creation-defer-length,checksum",
-        remedy_for_overlaps: "Give all replicas the same storage path, on a file system whose locks work between hosts, and run the same major version on each. tuslock doctor checks the mount.",
+        remedy_for_overlaps: "With version 1.x, send all requests for an upload to the same replica, because it loses its lock when a client's retries alternate between replicas. Also use a file system whose locks work between hosts, and the same major version on each replica. tuslock doctor checks the mount.",
+        fault_behind_a_balancer: Some(
+            "tus-java-server 1.x loses its lock when a client's retries alternate between replicas, and this run did not try that. To test it, run again with the URL of your load balancer.",
+        ),
         remedy_for_silence: "This server lets go only when the silent connection ends. Lower the read timeout: connectionTimeout in Tomcat, or client_body_timeout in nginx.",
         ..UNKNOWN
     },

@@ -33,6 +33,7 @@ async fn assert_sound(peers: &[Peer], server: &str) {
         assert_eq!(summary["server"], server);
         assert_eq!([&summary["overlaps"], &summary["wrong_offsets"]], [0, 0], "{summary}");
         assert_eq!(summary["buffering_proxy"], false);
+        assert_eq!(summary["notes"].to_string().contains("1.x"), server == "tus-java-server");
         assert!(summary["handover_ms"]["max"].is_u64(), "{summary}");
     })
     .await;
@@ -153,5 +154,6 @@ async fn nginx_that_buffers_the_requests_of_a_tusd_peer_is_noticed() {
     let peers = [Peer::start(&site).await, Peer::start(&site).await];
     let proxies = behind_nginx(&peers, &site, BUFFERING).await;
     let ran = simulate(&proxies, "--scenario resume").run().await.exits(0);
+    let ran = ran.on_stdout("does not prove");
     assert!(!ran.on_stdout("proxy_request_buffering").stdout.contains("resumed within"));
 }

@@ -14,6 +14,7 @@ use crate::sim::{Act, ClientAct, Record, Report, Violation, ViolationKind};
 
 const BUFFERING: &str = "A proxy seems to keep each request until its last byte has arrived. A client that loses its network then loses the whole request, and this run could not test a handover. In nginx, set proxy_request_buffering off.";
 const ONE_URL: &str = "One URL was given. If it is a load balancer, every request may have reached the same replica, so this run cannot prove that the replicas exclude each other. To prove that, give each replica's own URL.";
+const NO_RACE: &str = "No two requests reached the servers at the same time, so this run does not prove that the replicas exclude each other. To test that, leave out --scenario.";
 
 /// A finished run, with the checker's report.
 pub struct Verdict<'a> {
@@ -32,7 +33,7 @@ impl Verdict<'_> {
         let lanes = Lanes::ClientsOf(self.replica_count());
         let timeline = timeline::draw(&self.run.history, self.report, lanes, width);
         page.0.push(Part::Drawing(format!("\n{timeline}\n")));
-        add_counts(&mut page, self.report);
+        add_counts(&mut page, self.report, "Writes");
         page.say("");
         self.add_verdict(&mut page);
         for note in self.notes() {
@@ -155,17 +156,28 @@ impl Verdict<'_> {
                 Some(format!("Whether the servers use this store is not known: {why}."))
             }
             Some(StoreCheck::WithoutAHold(why)) => {
-                Some(format!("The servers use this store, but no hold was tested: {why}."))
+                Some(format!("The servers use this store, but no hold was tested, because {why}."))
             }
             _ => None,
         };
         let buffering = observations.has_a_buffering_proxy.then(|| BUFFERING.into());
-        let one_url = self.replica_count() == 1 && self.report.violations.is_empty();
-        [store, buffering, one_url.then(|| ONE_URL.into())].into_iter().flatten().collect()
+        let has_passed = self.report.violations.is_empty();
+        let no_race = observations.has_a_buffering_proxy && self.simulation.stampede.is_none();
+        let unproven = match self.replica_count() {
+            _ if !has_passed => None,
+            _ if no_race => Some(NO_RACE),
+            1 => Some(ONE_URL),
+            _ => self.run.dialect.fault_behind_a_balancer,
+        };
+        [store, buffering, unproven.map(Into::into)].into_iter().flatten().collect()
     }
 
     fn describe(&self, Violation { kind, record, other, .. }: &Violation) -> String {
-        let name = |client| format!("replica {}", self.replica_of(client) + 1);
+        // One URL may stand for several replicas, which we cannot tell apart.
+        let name = |client| match self.replica_count() {
+            1 => "a server behind this URL".into(),
+            _ => format!("replica {}", self.replica_of(client) + 1),
+        };
         let (replica, upload) = (name(record.replica), format!("upload {}", record.upload + 1));
         let what = match &record.act {
             Act::Client(ClientAct::Stored(_)) => format!(

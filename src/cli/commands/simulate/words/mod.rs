@@ -78,7 +78,7 @@ impl Run<'_> {
         self.add_setup(&mut page);
         let timeline = timeline::draw(self.history, report, Lanes::Replicas, width);
         page.0.push(Part::Drawing(format!("\n{timeline}\n{}\n", histogram(&report.waits))));
-        add_counts(&mut page, report);
+        add_counts(&mut page, report, "Acquisitions");
         page.say("");
         add_verdict(&mut page, report, self.simulation.scenario);
         if self.is_model {
@@ -233,9 +233,10 @@ pub fn history_record(Record { at, replica, upload, act, lock_kind }: &Record) -
 
 /// Adds the report's counts and wait times to `page`. The less important counts are left out when
 /// they are zero.
-fn add_counts(page: &mut Page, report: &Report) {
+/// `acquisitions` is the label for the number of times that somebody got an upload.
+fn add_counts(page: &mut Page, report: &Report, acquisitions: &str) {
     let mut field = |name: &str, text: String| page.say_labelled(format!("{name:<14}"), text);
-    field("Acquisitions", report.acquisitions.to_string());
+    field(acquisitions, report.acquisitions.to_string());
     field("Timeouts", report.timeouts.to_string());
     field("Overlaps", report.overlaps.to_string());
     field("Lost writes", format!("{} of {}", report.lost_writes, report.writes));
