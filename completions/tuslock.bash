@@ -958,7 +958,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__release)
-            opts="-y -n -s -q -v -h --stalled-for --wait --no-wait --holder --disconnect --force --reason --yes --dry-run --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --other-hosts --allow-empty --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
+            opts="-y -n -s -q -v -h --stalled-for --wait --no-wait --holder --disconnect --force --server --header --reason --yes --dry-run --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --other-hosts --allow-empty --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -973,6 +973,14 @@ _tuslock() {
                     return 0
                     ;;
                 --holder)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --server)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --header)
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
@@ -1236,7 +1244,7 @@ _tuslock() {
             return 0
             ;;
         tuslock__subcmd__simulate)
-            opts="-s -q -v -h --scenario --replicas --uploads --duration --seed --scale --history --lease --poll --retry --wait --drain --jitter --skew --latency --faults --find-jitter --mechanism --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --other-hosts --allow-empty --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
+            opts="-y -s -q -v -h --scenario --server --header --yes --replicas --uploads --duration --seed --scale --history --lease --poll --retry --wait --drain --jitter --skew --latency --faults --find-jitter --mechanism --store --json --quiet --verbose --show-secrets --color --concurrency --timeout --config --metrics-file --audit-log --server-user --same-host --other-hosts --allow-empty --endpoint --region --profile --s3-conditions --metadata-prefix --lock-dir --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1244,6 +1252,14 @@ _tuslock() {
             case "${prev}" in
                 --scenario)
                     COMPREPLY=($(compgen -W "resume stampede crash pause skew sweep holds" -- "${cur}"))
+                    return 0
+                    ;;
+                --server)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --header)
+                    COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
                 --replicas)

@@ -27,7 +27,7 @@ end
 complete -c tuslock -n "__fish_tuslock_needs_command" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_needs_command" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_needs_command" -l concurrency -d 'How many requests run at once [default: 4 on disk; in the cloud 32, or 64 for tusd and Node]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_needs_command" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_needs_command" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
@@ -63,7 +63,7 @@ complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "hold" -d 'Keep the 
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "unhold" -d 'End a durable hold'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "watch" -d 'Follow the locked uploads as they change'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "serve" -d 'Serve metrics over HTTP; with --sweep-every, also remove stale entries'
-complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "simulate" -d 'Run several replicas of the locking engine that compete for locks, and check what they did'
+complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "simulate" -d 'Test whether your servers exclude each other, or test tuslock\'s own locking'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "doctor" -d 'Check whether a store is suitable for locking'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "stores" -d 'List the stores of the servers on this host, and those in the config file'
 complete -c tuslock -n "__fish_tuslock_needs_command" -f -a "demo" -d 'See how the main commands work, on a temporary store'
@@ -94,7 +94,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -s s -l store -d '/p
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l concurrency -d 'How many requests run at once [default: 4 on disk; in the cloud 32, or 64 for tusd and Node]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand ls" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
@@ -147,7 +147,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand list" -s s -l store -d '
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l concurrency -d 'How many requests run at once [default: 4 on disk; in the cloud 32, or 64 for tusd and Node]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand list" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
@@ -196,7 +196,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -s s -l store -
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l concurrency -d 'How many requests run at once [default: 4 on disk; in the cloud 32, or 64 for tusd and Node]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand uploads" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
@@ -230,7 +230,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s s -l store -d '
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l concurrency -d 'How many requests run at once [default: 4 on disk; in the cloud 32, or 64 for tusd and Node]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand show" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
@@ -256,12 +256,14 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand show" -s h -l help -d 'P
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l stalled-for -d 'Instead of giving ids, release every unfinished upload that has been locked and idle this long (disk only)' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l wait -d 'How long to wait for the holder to release the lock [default: 60s, or 5s before a disconnect]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l holder -d 'Act only if H holds the lock; write H as ls shows the holder' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l server -d 'The URL at which one running server creates uploads; repeat it for each replica' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l header -d 'A header for every request to those servers: \'Name: value\', or @FILE with one on each line' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l reason -d 'The reason to record in the audit log' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, node:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l concurrency -d 'How many requests run at once [default: 4 on disk; in the cloud 32, or 64 for tusd and Node]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand release" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
@@ -299,7 +301,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -s s -l store -d 
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l concurrency -d 'How many requests run at once [default: 4 on disk; in the cloud 32, or 64 for tusd and Node]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand sweep" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
@@ -336,7 +338,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -s s -l store -d 
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l concurrency -d 'How many requests run at once [default: 4 on disk; in the cloud 32, or 64 for tusd and Node]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand prune" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
@@ -379,7 +381,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s s -l store -d '
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l concurrency -d 'How many requests run at once [default: 4 on disk; in the cloud 32, or 64 for tusd and Node]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
@@ -397,7 +399,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l lock-dir -d 'Th
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l preempt -d 'If a server holds a lock, ask the server to release it'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s y -l yes -d 'Let --preempt interrupt an upload that is receiving bytes, is complete or is being downloaded'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l best-effort -d 'Hold the uploads even on a store without conditional writes. If a server takes a lock at the same moment, the hold could overwrite that lock'
-complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l detach -d 'Make a durable hold, which stays after tuslock exits, and print the hold\'s id. On a tus-java-server disk store, this needs --mechanism lease'
+complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l detach -d 'Make a durable hold, which stays after tuslock exits, and print the hold\'s id'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -l json -d 'Print one JSON object per line'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s q -l quiet -d 'Print only errors'
 complete -c tuslock -n "__fish_tuslock_using_subcommand hold" -s v -l verbose -d 'Log each request on stderr'
@@ -411,7 +413,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -s s -l store -d
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l concurrency -d 'How many requests run at once [default: 4 on disk; in the cloud 32, or 64 for tusd and Node]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand unhold" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
@@ -439,7 +441,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -s s -l store -d 
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l concurrency -d 'How many requests run at once [default: 4 on disk; in the cloud 32, or 64 for tusd and Node]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand watch" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
@@ -473,7 +475,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -s s -l store -d 
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l concurrency -d 'How many requests run at once [default: 4 on disk; in the cloud 32, or 64 for tusd and Node]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
@@ -496,13 +498,15 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l same-host -d '
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l other-hosts -d 'Servers on other hosts use this folder too, although it looks local'
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -l allow-empty -d 'Confirm that this is the store, although no server has left a sign there'
 complete -c tuslock -n "__fish_tuslock_using_subcommand serve" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l scenario -d 'The scenario to simulate' -r -f -a "resume\t'A PATCH stalls, and a HEAD on another replica asks the holder to release the lock'
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l scenario -d 'The scenario to simulate [default: resume; with --server, resume and stampede]' -r -f -a "resume\t'A PATCH stalls, and a HEAD on another replica asks the holder to release the lock'
 stampede\t'Many replicas compete for a few uploads'
 crash\t'Holders die, and other replicas take over when the leases expire'
 pause\t'A holder freezes for longer than its lease'
 skew\t'The replicas\' clocks disagree'
 sweep\t'Sweeps run while replicas compete, stall and crash; pauses and clock differences stay within safe limits'
 holds\t'Operators take, upgrade and resume holds while servers run; the run includes clock differences, pauses and crashes'"
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l server -d 'The URL at which one running server creates uploads; repeat it for each replica' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l header -d 'A header for every request to those servers: \'Name: value\', or @FILE with one on each line' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l replicas -d 'How many replicas compete [default: 3 for resume, 8 for stampede, 7 for holds, else 4]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l uploads -d 'How many uploads the replicas compete for [default: 1 for resume, else 2]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l duration -d 'How long the run lasts [default: 8s; in memory, 10m of virtual time]' -r
@@ -511,19 +515,19 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l scale -d 'R
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l lease -d 'How long a lease lasts' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l poll -d 'How often a holder checks for a stop signal' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l retry -d 'The pause between attempts to get a lock' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l wait -d 'How long a replica keeps trying to get a lock' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l wait -d 'How long a replica keeps trying to get a lock [default: 60s; with --server, a client keeps trying to resume for 90s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l drain -d 'How long a holder may continue after a stop signal [default: --wait minus 5s, but at least half of --wait]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l jitter -d 'The random pause between writing a lease and reading it back, on S3 without conditional writes; --scale does not change this pause' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l skew -d 'The clock difference between replicas (skew scenario), or the largest difference from the store\'s clock (holds scenario)' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l latency -d 'Round-trip time of a request: a range, or T for 0.5 to 1.5 times T [default: 20ms]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l faults -d 'The percentage of requests that fail, lose their reply or are sent twice' -r
-complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l mechanism -d 'On disk, the kind of lock [default: lease]' -r -f -a "lease\t'Lease folders, used since 2.0.0'
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l mechanism -d 'On disk, the kind of lock [default: lease; with --server, both]' -r -f -a "lease\t'Lease folders, used since 2.0.0'
 fcntl\t'Kernel locks, used by every 1.0.0-x'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -s s -l store -d '/path, file:///path, s3://bucket/prefix, az://container/prefix, tusd:/path, tuspy:/path, tusdotnet:/path, node:/path, or a name from the config file [env: TUSLOCK_STORE]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l concurrency -d 'How many requests run at once [default: 4 on disk; in the cloud 32, or 64 for tusd and Node]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
@@ -538,6 +542,7 @@ put\t'Conditional PUT only, as on MinIO and Ceph'
 none\t'Neither, as on Garage'"
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l metadata-prefix -d 'Where a cloud store keeps the uploads\' info [default: metadata/ beside the locks, or at the top]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l lock-dir -d 'The folder of tusdotnet\'s DiskFileLockProvider; hold needs it [default: the upload folder]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -s y -l yes -d 'Do not ask before creating scratch uploads on the servers'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l history -d 'With --json, print every record of the history too'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l find-jitter -d 'Find the --jitter value that a store without conditional writes needs at the given --latency'
 complete -c tuslock -n "__fish_tuslock_using_subcommand simulate" -l json -d 'Print one JSON object per line'
@@ -552,7 +557,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -s s -l store -d
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l concurrency -d 'How many requests run at once [default: 4 on disk; in the cloud 32, or 64 for tusd and Node]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand doctor" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
@@ -580,7 +585,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -s s -l store -d
 complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l concurrency -d 'How many requests run at once [default: 4 on disk; in the cloud 32, or 64 for tusd and Node]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand stores" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
@@ -607,7 +612,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -s s -l store -d '
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l concurrency -d 'How many requests run at once [default: 4 on disk; in the cloud 32, or 64 for tusd and Node]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand demo" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
@@ -634,7 +639,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -s s -l sto
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l color -d 'When to use colour' -r -f -a "auto\t''
 always\t''
 never\t''"
-complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l concurrency -d 'How many requests run at once [default: 4 on disk, 32 or 64 in the cloud]' -r
+complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l concurrency -d 'How many requests run at once [default: 4 on disk; in the cloud 32, or 64 for tusd and Node]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l timeout -d 'The time limit for one request [default: 10s]' -r
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l config -d 'The config file [env: TUSLOCK_CONFIG] [default: ~/.config/tuslock/config.toml, then /etc/tuslock/config.toml]' -r -F
 complete -c tuslock -n "__fish_tuslock_using_subcommand completions" -l metrics-file -d 'For ls, uploads, sweep and prune: write Prometheus metrics to this file, even if the command fails' -r -F
@@ -667,7 +672,7 @@ complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_see
 complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor stores demo completions help" -f -a "unhold" -d 'End a durable hold'
 complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor stores demo completions help" -f -a "watch" -d 'Follow the locked uploads as they change'
 complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor stores demo completions help" -f -a "serve" -d 'Serve metrics over HTTP; with --sweep-every, also remove stale entries'
-complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor stores demo completions help" -f -a "simulate" -d 'Run several replicas of the locking engine that compete for locks, and check what they did'
+complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor stores demo completions help" -f -a "simulate" -d 'Test whether your servers exclude each other, or test tuslock\'s own locking'
 complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor stores demo completions help" -f -a "doctor" -d 'Check whether a store is suitable for locking'
 complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor stores demo completions help" -f -a "stores" -d 'List the stores of the servers on this host, and those in the config file'
 complete -c tuslock -n "__fish_tuslock_using_subcommand help; and not __fish_seen_subcommand_from ls uploads show release sweep prune hold unhold watch serve simulate doctor stores demo completions help" -f -a "demo" -d 'See how the main commands work, on a temporary store'
