@@ -19,13 +19,14 @@ use crate::store::{Error, Profile, View};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Search for the start of an id, or for a part of a file name, owner key or metadata value;
-    /// letter case is ignored
-    #[arg(value_parser = search_text)]
-    text: Option<String>,
+    /// The start of an id, a part of a file name or other metadata, or KEY=VALUE
+    ///
+    /// An upload must match every term. Letter case is ignored.
+    #[arg(value_name = "TERM", value_parser = search_text)]
+    terms: Vec<String>,
 
     /// Match only a whole id or value, so that tenant-7 does not match tenant-70
-    #[arg(long, requires = "text")]
+    #[arg(long, requires = "terms")]
     exact: bool,
 
     /// List only these states
@@ -49,7 +50,7 @@ pub struct Args {
     #[arg(long)]
     summary: bool,
 
-    /// Print only the ids, one per line, for release or prune; TEXT then matches whole words
+    /// Print only the ids, one per line, for release or prune; a term then matches whole words
     #[arg(long, conflicts_with = "summary")]
     pub(super) ids: bool,
 }
@@ -193,7 +194,7 @@ impl Listing<'_> {
             // With `--ids`, the search text must match whole words, because the ids may be piped
             // straight to `prune`, which deletes uploads. Nobody would then notice that a partial
             // match selected another customer's upload.
-            if self.args.ids && self.args.text.is_some() {
+            if self.args.ids {
                 statuses.retain(|status| {
                     let is_match = filter.has_whole_words(&status.id, status.upload.as_ref());
                     totals.partial_matches += u64::from(!is_match);
@@ -251,7 +252,7 @@ impl Listing<'_> {
 impl Args {
     /// Builds the engine's filter from the search text and the flags.
     fn filter(&self) -> UploadFilter {
-        let mut filter = UploadFilter::for_text(self.text.as_deref().unwrap_or_default());
+        let mut filter = UploadFilter::for_terms(&self.terms);
         filter.is_exact = self.exact;
         filter.states.clone_from(&self.state);
         filter.idle_for = self.idle_for;
@@ -267,7 +268,7 @@ impl Args {
 
     /// Whether a search text or a flag limits which uploads are listed.
     fn is_filtered(&self) -> bool {
-        self.text.is_some() || !self.state.is_empty() || self.idle_for.is_some() || self.expired
+        !self.terms.is_empty() || !self.state.is_empty() || self.idle_for.is_some() || self.expired
     }
 }
 

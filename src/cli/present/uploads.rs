@@ -148,7 +148,7 @@ fn notes(status: &UploadStatus) -> Vec<String> {
 /// Formats an upload's owner key (the server's name for the user who owns it) and its metadata.
 /// Leaves out the file name, which the row already shows. Returns `None` if nothing is left.
 fn other_metadata(info: &UploadInfo) -> Option<String> {
-    let mut parts = Vec::from_iter(info.owner_key.as_ref().map(|key| format!("owner {key}")));
+    let mut parts = Vec::from_iter(info.owner_key.as_ref().map(|key| format!("owner_key={key}")));
     // Every secret value has been replaced by the same text, `HIDDEN`. So a hidden value can equal
     // a hidden file name although the real values differ.
     let is_the_file_name =

@@ -2,6 +2,7 @@
 
 mod filter;
 mod status;
+pub(super) mod term;
 mod tracker;
 mod usage;
 

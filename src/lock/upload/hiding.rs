@@ -47,14 +47,13 @@ impl UploadInfo {
         self
     }
 
-    /// Returns the original owner key and metadata values, including secrets. Never print them.
-    pub(crate) fn values_for_search(&self) -> impl Iterator<Item = &str> {
+    /// Returns the original metadata and owner key, including secrets. Never print the values.
+    pub(crate) fn entries_for_search(&self) -> impl Iterator<Item = (&str, &str)> {
         let owner_key = self.secrets.owner_key.as_ref().or(self.owner_key.as_ref());
-        let values = self
-            .metadata
-            .iter()
-            .map(|(key, value)| self.secrets.metadata.get(key).unwrap_or(value));
-        values.chain(owner_key).map(String::as_str)
+        let metadata = self.metadata.iter().map(|(key, value)| {
+            (key.as_str(), self.secrets.metadata.get(key).unwrap_or(value).as_str())
+        });
+        metadata.chain(owner_key.map(|value| ("owner_key", value.as_str())))
     }
 
     /// Returns a copy that is safe to store permanently. The only metadata in the copy is the file

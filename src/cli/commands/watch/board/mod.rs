@@ -142,7 +142,7 @@ impl Board {
     /// state. Stalled uploads come first, with the longest stalled at the top. Uploads that are
     /// making progress stay in id order, so that their rows do not jump around.
     fn rows(&self) -> Vec<Row<'_>> {
-        let filter = UploadFilter::for_text(&self.filter);
+        let filter = UploadFilter::for_terms(self.filter.split_whitespace());
         let mut rows = Vec::new();
         for (store, part) in self.stores.iter().enumerate() {
             for row in &part.rows {
