@@ -6,6 +6,7 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, timeout_at};
 
+use super::uploads::term::normalize;
 use super::{Finding, abbreviations, inspect};
 use crate::error::{Batches, Error, ErrorKind};
 use crate::lock::{Artifact, Kind, UploadId, is_uuid};
@@ -15,8 +16,6 @@ use crate::store::{Depth, Result, View};
 /// needs a limit because a store may have millions of uploads.
 const SEARCH_TIME: Duration = Duration::from_secs(2);
 const MAX_NEAR_MATCHES: usize = 5;
-/// The search by file name reads at most this many uploads.
-const MAX_FILE_NAMES_READ: usize = 2000;
 /// The shortest text that we search for. A shorter text would match too many ids.
 const MIN_SEARCH_LENGTH: usize = 4;
 const MAX_TYPOS: usize = 2;
@@ -42,18 +41,36 @@ pub(super) struct Similar {
     pub is_too_short: bool,
 }
 
+/// What a search by file name has found.
+pub(crate) struct Named {
+    pub ids: Vec<UploadId>,
+    /// Whether the search has read every upload. If not, more uploads may have the name.
+    pub is_whole: bool,
+}
+
 /// Suggests existing ids for a text that names no upload. `candidate_ids` are the ids that the text
 /// can be read as.
 pub(crate) async fn near_matches(view: &View, candidate_ids: &[UploadId]) -> Vec<UploadId> {
-    find_similar(view, &[candidate_ids]).await.into_iter().flat_map(|it| it.ids).collect()
+    find_similar_ids(view, &[candidate_ids]).await.into_iter().flat_map(|it| it.ids).collect()
+}
+
+/// Like [`find_similar_ids`], but a single text may also be the file name of an upload.
+pub(super) async fn find_similar(view: &View, texts: &[&[UploadId]]) -> Vec<Similar> {
+    let mut similar = find_similar_ids(view, texts).await;
+    if let ([similar], [ids]) = (&mut similar[..], texts)
+        && similar.ids.is_empty()
+    {
+        similar.ids = with_file_name(view, &search_terms(ids)).await.ids;
+    }
+    similar
 }
 
 /// Searches the store once for several texts that name no upload. Each text is given as the ids
-/// that it can be read as. A single text may also be the file name of an upload.
-pub(super) async fn find_similar(view: &View, texts: &[&[UploadId]]) -> Vec<Similar> {
+/// that it can be read as.
+async fn find_similar_ids(view: &View, texts: &[&[UploadId]]) -> Vec<Similar> {
     let wanted: Vec<_> = texts.iter().map(|ids| search_terms(ids)).collect();
     let mut near = vec![BTreeSet::new(); texts.len()];
-    let (mut first_ids, mut shortest) = (Vec::new(), None::<usize>);
+    let mut shortest = None::<usize>;
     let deadline = Instant::now() + SEARCH_TIME;
     let batches = view.upload_ids("").chain(ids_of_locks(view));
     let mut ids = batches.flat_map(|batch| stream::iter(batch.unwrap_or_default()));
@@ -66,17 +83,6 @@ pub(super) async fn find_similar(view: &View, texts: &[&[UploadId]]) -> Vec<Simi
             }
         }
         shortest = Some(shortest.unwrap_or(usize::MAX).min(id.as_str().len()));
-        if first_ids.len() < MAX_FILE_NAMES_READ {
-            first_ids.push(id);
-        }
-    }
-    if let ([near], [wanted]) = (&mut near[..], &wanted[..])
-        && near.is_empty()
-        && !wanted.iter().any(|text| is_uuid(text))
-    {
-        let named: BTreeSet<_> =
-            with_file_name(view, first_ids, wanted).await.into_iter().collect();
-        near.extend(named.into_iter().take(MAX_NEAR_MATCHES));
     }
     // A UUID is a whole id on every server, even in a store whose other ids are longer.
     let shortest = shortest.unwrap_or(abbreviations::MIN_LENGTH);
@@ -122,21 +128,30 @@ fn is_near(id: &UploadId, wanted: &[String]) -> bool {
         .any(|text| is_prefix_or_suffix(text) || id.starts_with(text) || differs_by_typos(text))
 }
 
-/// Returns the uploads among `ids` whose file name, in lower case, is one of `wanted`. After
-/// [`SEARCH_TIME`], returns the uploads that it has found so far.
-async fn with_file_name(view: &View, ids: Vec<UploadId>, wanted: &[String]) -> Vec<UploadId> {
-    let id_if_name_matches = async |id| {
-        let name = view.upload(&id).await.ok()??.info.ok()?.file_name?;
-        wanted.contains(&name.to_lowercase()).then_some(id)
-    };
-    let reads: Vec<_> = ids.into_iter().map(id_if_name_matches).collect();
-    let mut reads = stream::iter(reads).buffer_unordered(view.profile().concurrency.max(1));
-    let deadline = Instant::now() + SEARCH_TIME;
-    let mut named = Vec::new();
-    while let Ok(Some(id)) = timeout_at(deadline, reads.next()).await {
-        named.extend(id);
+/// Finds the first few uploads whose file name is one of `names`, for at most [`SEARCH_TIME`].
+/// Does not search if a name is an id as servers generate them.
+pub(crate) async fn with_file_name(view: &View, names: &[impl AsRef<str>]) -> Named {
+    let names: Vec<_> = names.iter().map(|name| normalize(name.as_ref())).collect();
+    let mut named = Named { ids: Vec::new(), is_whole: true };
+    if names.is_empty() || names.iter().any(|name| is_uuid(name)) {
+        return named;
     }
-    named
+    let (mut batches, deadline) = (view.uploads(), Instant::now() + SEARCH_TIME);
+    while Instant::now() < deadline
+        && let Ok(Ok(batch)) = timeout_at(deadline, batches.try_next()).await
+    {
+        let Some(batch) = batch else { return named };
+        for (id, upload) in batch {
+            named.is_whole &= upload.is_ok();
+            let name = upload.ok().and_then(|upload| upload.info.ok()?.file_name);
+            if name.is_some_and(|name| names.contains(&normalize(&name))) {
+                named.ids.push(id);
+                named.ids.sort();
+                named.ids.truncate(MAX_NEAR_MATCHES);
+            }
+        }
+    }
+    Named { is_whole: false, ..named }
 }
 
 /// Whether the store has at least one upload. Returns `None` if its uploads cannot be listed.

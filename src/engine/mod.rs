@@ -44,7 +44,7 @@ pub use self::guard::{Guard, Loss};
 pub use self::journal::Journal;
 pub use self::locker::Locker;
 pub use self::missing::is_locked;
-pub(crate) use self::missing::near_matches;
+pub(crate) use self::missing::{Named, near_matches, with_file_name};
 pub use self::resolve::{Resolved, resolve_all, resolve_one};
 pub(crate) use self::resolve::{excerpt, ids_of};
 pub use self::scan::{inspect, scan};

@@ -106,7 +106,7 @@ pub fn table(statuses: &[UploadStatus]) -> Table {
             size(status).into(),
             status.idle().into(),
         ];
-        table.add(cells, notes(status));
+        table.add(cells, [title(status)].into_iter().chain(details(status)).collect());
     }
     table
 }
@@ -135,32 +135,32 @@ pub fn title(status: &UploadStatus) -> String {
     }
 }
 
-/// Returns the paragraphs for the last column of an upload's row: its file name and its other
-/// metadata. If the upload's state is unknown, also adds the reason for the state of its lock.
-fn notes(status: &UploadStatus) -> Vec<String> {
-    let mut notes = vec![title(status)];
-    notes.extend(status.info().and_then(other_metadata));
+/// Returns the last column of an upload's row, which has its owner key and its other metadata. If
+/// the upload's state is unknown, the column first says why.
+fn details(status: &UploadStatus) -> Option<String> {
     let doubtful_lock = status.lock.as_ref().filter(|_| status.state == UploadState::Unknown);
-    notes.extend(doubtful_lock.map(|lock| lock.verdict.reason.clone()));
-    notes
+    let mut parts = Vec::from_iter(doubtful_lock.map(|lock| lock.verdict.reason.clone()));
+    if let Some(info) = status.info() {
+        let owner_key = info.owner_key.as_ref().map(|key| format!("owner_key={key}"));
+        let entries = Vec::from_iter(owner_key.into_iter().chain(other_metadata(info)));
+        parts.extend((!entries.is_empty()).then(|| shortened(&entries.join(", "))));
+    }
+    (!parts.is_empty()).then(|| parts.join("; "))
 }
 
-/// Formats an upload's owner key (the server's name for the user who owns it) and its metadata.
-/// Leaves out the file name, which the row already shows. Returns `None` if nothing is left.
-fn other_metadata(info: &UploadInfo) -> Option<String> {
-    let mut parts = Vec::from_iter(info.owner_key.as_ref().map(|key| format!("owner_key={key}")));
+/// Returns each entry of the upload's metadata as `key=value`, except the file name.
+pub fn other_metadata(info: &UploadInfo) -> impl Iterator<Item = String> {
     // Every secret value has been replaced by the same text, `HIDDEN`. So a hidden value can equal
     // a hidden file name although the real values differ.
     let is_the_file_name =
         |value: &str| value != HIDDEN && Some(value) == info.file_name.as_deref();
-    let others = info.metadata.iter().filter(|(_, value)| !is_the_file_name(value));
-    parts.extend(others.map(|(key, value)| format!("{key}={value}")));
-    (!parts.is_empty()).then(|| shortened(&parts.join(", ")))
+    let others = info.metadata.iter().filter(move |(_, value)| !is_the_file_name(value));
+    others.map(|(key, value)| format!("{key}={value}"))
 }
 
 /// Escapes `text`, and then cuts it to [`NOTE_WIDTH`]. Escaping must come first, because the width
 /// of text with terminal control codes cannot be measured.
-fn shortened(text: &str) -> String {
+pub fn shortened(text: &str) -> String {
     truncate_str(&printable(text), NOTE_WIDTH, "…").into_owned()
 }
 

@@ -15,9 +15,10 @@ use crate::cli::failure::{Exit, Failure};
 /// The pause before each step, which gives the user time to read.
 const READING_TIME: Duration = Duration::from_millis(400);
 /// The steps of the demo. Each step has a comment for the user, and the arguments of a command.
-const STORY: [(&str, &[&str]); 7] = [
+const STORY: [(&str, &[&str]); 8] = [
     ("A ticket says that report.pdf is stuck. Which upload is that?", &["uploads", "report"]),
     ("Who has it locked, and what else is there?", &["ls"]),
+    ("Why is it stuck, and what should we do?", &["show", "report.pdf"]),
     ("Free it, so that its client can resume.", &["release", STALLED]),
     ("Clear out the locks that a crash left.", &["sweep", "--yes"]),
     ("Where has the space gone?", &["uploads", "--summary"]),

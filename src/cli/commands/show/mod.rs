@@ -18,13 +18,14 @@ use crate::cli::present::json::Summary;
 use crate::cli::present::{self, Page};
 use crate::cli::settings::{StoreSpec, Use};
 use crate::engine::hold::StoredHold;
-use crate::engine::{self, Examination, Resolved, ScanCounts};
+use crate::engine::{self, Examination, Named, Resolved, ScanCounts};
+use crate::error::Hint;
 use crate::lock::{Diagnosis, Owner, Span, UploadId};
-use crate::store::View;
+use crate::store::{ErrorKind, View};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// An upload id, or a URL, path or log line that contains an upload id; or a hold's id
+    /// An upload's id or file name, a URL, path or log line that contains its id, or a hold's id
     id: String,
 
     /// Watch this long to see if the lock is renewed and the data grows; 12s is enough to see one
@@ -43,6 +44,8 @@ struct Answer {
     resolved: Resolved,
     /// The hold, if the operator gave the id of a hold instead of an upload.
     hold: Option<StoredHold>,
+    /// The uploads with that file name, if the text is neither an upload's id nor a hold's.
+    named: Option<Named>,
     examination: Examination,
 }
 
@@ -91,16 +94,23 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
 /// upload is diagnosed.
 async fn examine(args: &Args, store: &StoreSpec) -> Result<Answer, Failure> {
     let view = store.view().await?;
-    let mut resolved = engine::resolve_one(&view, &args.id).await?;
-    let mut hold = None;
-    if !resolved.is_found && Owner::could_be_a_hold(&args.id) {
+    let resolved = engine::resolve_one(&view, &args.id).await;
+    let is_found = resolved.as_ref().is_ok_and(|it| it.is_found);
+    let (mut hold, mut named) = (None, None);
+    if !is_found && Owner::could_be_a_hold(&args.id) {
         hold = StoredHold::find(&view, &args.id).await?;
     }
-    if let Some(first) = hold.as_ref().and_then(|hold| hold.uploads.first()) {
-        resolved = Resolved::from(first);
+    let is_a_store_error = resolved.as_ref().is_err_and(|it| it.kind() != ErrorKind::Invalid);
+    if !is_found && hold.is_none() && !is_a_store_error && !args.id.contains("://") {
+        named = Some(engine::with_file_name(&view, &[&args.id]).await);
     }
+    let only_match = named.as_ref().and_then(|it| it.ids.first().filter(|_| it.ids.len() == 1));
+    let resolved = match hold.as_ref().and_then(|hold| hold.uploads.first()).or(only_match) {
+        Some(id) => Resolved::from(id),
+        None => resolved?,
+    };
     let examination = engine::diagnose(&view, &resolved.id, &store.policy, args.observe).await?;
-    Ok(Answer { view, resolved, hold, examination })
+    Ok(Answer { view, resolved, hold, named, examination })
 }
 
 impl Answer {
@@ -130,8 +140,10 @@ pub(super) async fn page_of(context: &Context, store: &StoreSpec, id: UploadId) 
 /// Builds the output for the upload in one store. If the upload does not exist, first searches the
 /// store for similar ids to suggest.
 async fn page(args: &Args, context: &Context, store: &StoreSpec, answer: &Answer) -> Page {
-    let Answer { view, resolved, hold, examination } = answer;
+    let Answer { view, resolved, hold, named, examination } = answer;
+    let namesakes = named.as_ref().map(|it| &it.ids).filter(|ids| ids.len() > 1);
     let near_matches = match (&examination.diagnosis, &resolved.missing) {
+        _ if let Some(ids) = namesakes => ids.clone(),
         (Diagnosis::NoSuchUpload, Some(tried_ids)) => engine::near_matches(view, tried_ids).await,
         _ => Vec::new(),
     };
@@ -143,6 +155,7 @@ async fn page(args: &Args, context: &Context, store: &StoreSpec, answer: &Answer
         id: &resolved.id,
         examination,
         near_matches: &near_matches,
+        is_a_common_name: namesakes.is_some(),
         thresholds: &args.thresholds.flags(),
         period: args.observe,
         now: view.clock().earliest(),
@@ -152,8 +165,13 @@ async fn page(args: &Args, context: &Context, store: &StoreSpec, answer: &Answer
 
 /// Prints the output and the warnings for one store, and returns its counts for the summary.
 async fn print(args: &Args, context: &Context, store: &StoreSpec, answer: &Answer) -> StoreRun {
-    let Answer { view, examination, .. } = answer;
+    let Answer { view, named, examination, .. } = answer;
     context.ui.print(page(args, context, store, answer).await);
+    if named.as_ref().is_some_and(|it| !it.is_whole) && view.identity().reads_uploads().is_ok() {
+        let search = context.suggestions(store).command("uploads", Some(&args.id), &[]);
+        let lead = "The search for that file name did not read every upload. To search them all";
+        context.ui.note(Hint::command(lead, &search));
+    }
 
     let mut counts = ScanCounts::default();
     counts.add_all(&examination.findings);

@@ -15,13 +15,15 @@ use indicatif::HumanBytes;
 use serde::Serialize;
 
 use crate::cli::present::json::{ArtifactRecord, UploadFields};
-use crate::cli::present::{Page, Part, Suggestions, connection, count, rows};
+use crate::cli::present::{Page, Part, Suggestions, connection, count, rows, uploads};
 use crate::engine::hold::StoredHold;
 use crate::engine::{Examination, Finding, Observed};
 use crate::lock::{
     Diagnosis, Match, Process, STALL, Span, State, Timestamp, Upload, UploadId, WayOut,
 };
 use crate::store::Profile;
+
+const MAX_METADATA_LINES: usize = 12;
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "upload")]
@@ -68,6 +70,8 @@ pub struct Shown<'a> {
     pub examination: &'a Examination,
     /// Similar ids that exist in the store, if the upload itself does not exist.
     pub near_matches: &'a [UploadId],
+    /// Whether `pasted` is the file name of several uploads. `near_matches` then has some of them.
+    pub is_a_common_name: bool,
     /// The age flags that the operator gave, such as `--lock-age`. They set how old an entry must
     /// be to count as stale (no longer in use).
     pub thresholds: &'a [String],
@@ -110,7 +114,8 @@ impl Shown<'_> {
         }
 
         let (verdict, message) = self.verdict();
-        let next = self.next_command();
+        let search = || self.suggestions.command("uploads", Some(self.pasted), &["--exact"]);
+        let next = self.is_a_common_name.then(search).or_else(|| self.next_command());
         page.say("");
         field(&mut page, "Verdict", &message);
         if let Some(command) = self.command_by_hand() {
@@ -210,7 +215,7 @@ fn field(page: &mut Page, name: &str, text: impl Into<String>) {
     page.say_labelled(label(name), text);
 }
 
-/// Adds the upload's file name, owner key, expiry time and progress to the page.
+/// Adds the upload's file name, owner key, metadata, expiry time and progress to the page.
 fn add_upload(page: &mut Page, upload: &Upload, now: Timestamp) {
     match &upload.info {
         Err(damage) => field(page, "Info", format!("the info file {damage}")),
@@ -220,6 +225,13 @@ fn add_upload(page: &mut Page, upload: &Upload, now: Timestamp) {
             }
             if let Some(key) = &info.owner_key {
                 field(page, "Owner key", key);
+            }
+            let mut entries = uploads::other_metadata(info);
+            for (index, entry) in entries.by_ref().take(MAX_METADATA_LINES).enumerate() {
+                field(page, if index == 0 { "Metadata" } else { "" }, uploads::shortened(&entry));
+            }
+            if let hidden @ 1.. = entries.count() {
+                field(page, "", format!("and {hidden} more, which --json lists"));
             }
             match upload.expires_at() {
                 Some(at) if at < now => {

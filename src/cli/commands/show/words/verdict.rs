@@ -18,10 +18,13 @@ use crate::sys::host::RIGHTS_TO_SEE_OPEN_FILES;
 /// The warning that we add when we suggest removing a lock by force.
 const RISK: &str = "Forcing frees the upload, but a live writer may go on for a while.";
 
+const NO_BYTE: &str = " No byte has arrived yet. If the client is sending, a proxy may be buffering its request. In nginx, set proxy_request_buffering off.";
+
 impl Shown<'_> {
     /// Returns the diagnosis as a machine-readable name and a message.
     pub(super) fn verdict(&self) -> (&'static str, String) {
         match &self.examination.diagnosis {
+            _ if self.is_a_common_name => ("no-such-upload", format!("Several uploads have that file name, such as {}. Give the id of one.", listed(self.near_matches))),
             Diagnosis::Uploading => ("uploading", "Uploading normally. No other request is accepted until this one ends.".into()),
             Diagnosis::Stalled(silence) => ("stalled", self.stalled(silence.duration())),
             Diagnosis::Suspended => ("stalled", "The holder has been stopped by a signal, and does nothing until it is continued.".into()),
@@ -49,7 +52,7 @@ impl Shown<'_> {
             Diagnosis::Obstructed => ("obstructed", format!("Nobody holds it, but servers may be refused: there is {}.", self.reason_of(State::Foreign))),
             Diagnosis::Unknown => ("unknown", self.unknown()),
             Diagnosis::Unseen(missing) if self.upload().is_some_and(Upload::is_complete) => ("unknown", format!("The upload is complete. Whether it is locked is not known: {}.", missing.why)),
-            Diagnosis::Unseen(missing) => ("unknown", unseen(missing)),
+            Diagnosis::Unseen(missing) => ("unknown", unseen(missing) + self.note_if_empty()),
             Diagnosis::Troubled(trouble) => troubled(trouble),
             Diagnosis::InfoDamaged(InfoDamage::SetAside) => (
                 "info-damaged",
@@ -269,17 +272,38 @@ impl Shown<'_> {
         let expired_at = upload.and_then(Upload::expires_at).filter(|at| *at < self.now);
         if let Some(at) = expired_at {
             let since = Span(self.now.since(at));
-            format!(
-                "Not locked, but the upload expired {since} ago. The server may refuse to resume it, or delete it."
-            )
+            if upload.is_some_and(Upload::is_complete) {
+                format!(
+                    "Not locked. The upload is complete, but it expired {since} ago, so the server may delete it."
+                )
+            } else {
+                format!(
+                    "Not locked, but the upload expired {since} ago. The server may refuse to resume it, or delete it."
+                )
+            }
         } else if upload.is_some_and(Upload::is_offset_behind)
             && self.profile.server.repairs_its_offset
         {
             "Not locked. The info file's offset is behind the data, as after a crash: the next PATCH fails but repairs the offset, and the one after it works.".into()
-        } else if self.examination.findings.is_empty() {
-            "Not locked.".into()
         } else {
-            "Not locked. Nothing listed above blocks a request.".into()
+            let blocks_nothing = match self.examination.findings[..] {
+                [] => "",
+                _ => " Nothing listed above blocks a request.",
+            };
+            let progress = match upload.map(Upload::is_complete) {
+                Some(true) => " The upload is complete.",
+                Some(false) => " The upload is paused, and its client can resume it.",
+                None => "",
+            };
+            format!("Not locked.{blocks_nothing}{progress}{}", self.note_if_empty())
+        }
+    }
+
+    /// Returns a sentence that names a common cause if no byte of the upload has arrived.
+    fn note_if_empty(&self) -> &'static str {
+        match self.upload() {
+            Some(upload) if upload.data_size == Some(0) && !upload.is_complete() => NO_BYTE,
+            _ => "",
         }
     }
 }
