@@ -1,8 +1,6 @@
 //! An artifact (one entry of a store, such as a lock) together with its verdict (our conclusion
 //! about its state). The engine bases its decisions on these pairs.
 
-use std::time::Duration;
-
 use crate::lock::{Artifact, Kind, Owner, Policy, State, Verdict, WayOut, judge};
 
 /// An artifact together with its verdict.
@@ -31,13 +29,6 @@ impl Finding {
     /// Whether this entry stands for locks that cannot be seen. The reason in its verdict says why.
     pub fn stands_for_unseen_locks(&self) -> bool {
         self.artifact.stands_for_unseen_locks()
-    }
-
-    /// The time until a held lock expires, unless it is renewed. `None` if the lock is not held or
-    /// records no expiry.
-    pub fn time_left(&self) -> Option<Duration> {
-        let expiry = self.artifact.expires_at().filter(|_| self.verdict.state == State::Held)?;
-        Some(expiry.since(self.artifact.seen_at))
     }
 
     /// Whether the artifact is a hold (a lock that an operator took), live or expired. A hold can

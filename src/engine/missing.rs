@@ -167,7 +167,7 @@ pub(super) async fn has_uploads(view: &View) -> Option<bool> {
 
 /// Builds the error for an `id` that names no upload. `near` are the similar ids that exist.
 pub(super) fn no_such_upload(view: &View, id: &UploadId, near: &[UploadId]) -> Error {
-    let message = format!("there is no upload {id} in {}", view.profile().address);
+    let message = format!("there is no upload {id} in {}", view.profile().name);
     let near: Vec<_> = near.iter().map(UploadId::as_str).collect();
     let advice = match near.as_slice() {
         [] => "give the whole id, or its first 8 characters. tuslock uploads finds it".into(),

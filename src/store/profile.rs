@@ -12,8 +12,12 @@ use crate::sys::host::Host;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Profile {
-    /// The location of the locks, as shown to users. For example, `s3://tus/locks/`.
+    /// The location of the locks, which identifies the store in JSON. For example,
+    /// `s3://tus/locks/`.
     pub address: String,
+    /// What we call the store in sentences. This is the address, unless the locks are only one
+    /// folder of the store.
+    pub name: String,
     /// The prefix that turns the name of an entry in the store into its full path or key.
     pub root: String,
     /// Which server uses the store, and the evidence for that.
@@ -102,6 +106,7 @@ impl Profile {
         let wanted = options.concurrency.map_or(concurrency, NonZeroUsize::get);
         let allowed_by_file_limit = (options.max_open_files / descriptors::PER_CALL).max(1);
         Self {
+            name: address.clone(),
             address,
             root: String::new(),
             identity: Identity::as_stated(server.name),

@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};
-use crate::cli::present::{Line, TABLE_PART, Table};
+use crate::cli::present::{Line, List, TABLE_PART};
 use crate::cli::term::Ui;
 use crate::engine::sweep::{Halt, RemovalOutcome};
 
@@ -17,7 +17,7 @@ use crate::engine::sweep::{Halt, RemovalOutcome};
 const PREVIEW_ROWS: usize = 20;
 
 /// The first rows of the list of planned removals, which the operator sees before confirming.
-pub struct Preview(pub Table);
+pub struct Preview(pub List);
 
 /// The texts of the prompt that asks the operator to confirm the planned removals.
 pub struct Question {
@@ -42,7 +42,7 @@ impl Preview {
     pub async fn confirm(self, context: &Context, question: Question) -> Result<(), Failure> {
         let ui = &context.ui;
         let more = question.planned - self.0.len() as u64;
-        ui.table(self.0);
+        ui.list(&self.0);
         if more > 0 {
             ui.say(&format!("and {more} more, which --dry-run lists"));
         }
@@ -60,8 +60,8 @@ impl Preview {
 /// printed in several parts.
 pub struct Printer<'a> {
     ui: &'a Ui,
-    new_table: fn() -> Table,
-    table: Table,
+    new_table: fn() -> List,
+    table: List,
     /// Whether the operator has already seen the planned removals in the confirmation prompt. If
     /// so, successful removals get no row.
     was_previewed: bool,
@@ -75,7 +75,7 @@ impl<'a> Printer<'a> {
     /// uses `cancel` to stop the sweep or prune if stdout is closed.
     pub fn new(
         ui: &'a Ui,
-        new_table: fn() -> Table,
+        new_table: fn() -> List,
         was_previewed: bool,
         cancel: &'a CancellationToken,
     ) -> Self {
@@ -100,7 +100,7 @@ impl<'a> Printer<'a> {
             self.table.push(row);
         }
         if self.table.len() >= TABLE_PART {
-            self.ui.table(std::mem::replace(&mut self.table, (self.new_table)()));
+            self.ui.list(&std::mem::replace(&mut self.table, (self.new_table)()));
         }
     }
 
@@ -113,7 +113,7 @@ impl<'a> Printer<'a> {
 
     /// Prints the rows that are still buffered.
     pub fn finish(self) {
-        self.ui.table(self.table);
+        self.ui.list(&self.table);
     }
 }
 

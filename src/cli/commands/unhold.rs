@@ -100,7 +100,7 @@ async fn find(store: &Store, hold: &str, suggestions: &Suggestions) -> Result<St
     if let Some(mistake) = names_a_held_upload(store, hold, suggestions).await {
         return Err(mistake);
     }
-    let address = &store.profile().address;
+    let address = &store.profile().name;
     Err(Failure::usage(
         format!("there is no hold {hold:.40} in {address}: it has ended, or never existed"),
         "ls lists each hold with its id",

@@ -148,7 +148,7 @@ impl Listing<'_> {
         result?;
 
         if self.args.summary {
-            ui.table(words::usage_table(&totals.usage));
+            ui.list(&words::usage_table(&totals.usage));
         }
         ui.say(&words::summary_line(&totals.usage, profile, self.args.is_filtered()));
         if totals.partial_matches > 0 {
@@ -240,7 +240,7 @@ impl Listing<'_> {
             return;
         }
         if ui.is_text() {
-            statuses.chunks(TABLE_PART).for_each(|part| ui.table(words::table(part)));
+            statuses.chunks(TABLE_PART).for_each(|part| ui.list(&words::table(part)));
         }
         for status in &statuses {
             ui.json(&Record::new(profile, status, ()));

@@ -60,7 +60,7 @@ const GAUGES: &[Gauge] = &[
     },
     Gauge {
         name: "tuslock_skipped",
-        help: "Locks that the last run found too young to read.",
+        help: "Locks that the last run did not read, because they were too new to be stale.",
         value: |it| Some(it.skipped as f64),
     },
     Gauge {

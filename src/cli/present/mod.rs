@@ -2,6 +2,7 @@
 
 pub mod connection;
 pub mod json;
+mod list;
 pub mod rows;
 mod table;
 pub mod text;
@@ -12,6 +13,7 @@ use std::time::Duration;
 use console::Style;
 use serde::Serialize;
 
+pub use self::list::{Column, List};
 pub use self::table::{Cell, Line, Table};
 pub use self::text::{count, printable};
 use crate::engine::ScanCounts;

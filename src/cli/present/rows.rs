@@ -4,34 +4,30 @@
 
 use indicatif::HumanBytes;
 
-use super::{Cell, Table};
+use super::{Cell, Column};
 use crate::engine::Finding;
-use crate::lock::{Artifact, Kind, Owner, Span, Timestamp, Upload};
+use crate::lock::{Artifact, Kind, Owner, Span, State, Timestamp, Upload, Verdict};
 
-pub const HEADINGS: [&str; 6] = ["ID", "KIND", "STATE", "OWNER", "AGE", "LEFT"];
-/// The OWNER column shows at most this many characters of a name.
-const SHORT_OWNER: usize = 8;
+/// The columns with which every table of findings begins.
+pub const COLUMNS: [Column; 4] =
+    [Column::Id, Column::Whole("STATE"), Column::Whole("HOLDER"), Column::Whole("AGE")];
+/// The HOLDER column shows at most this many characters of a name.
+const SHORT_HOLDER: usize = 8;
 
-/// Builds the table of findings, with one row for each.
-pub fn table<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Table {
-    let mut table = Table::new(&HEADINGS, "REASON");
-    for finding in findings {
-        table.add(cells(finding), notes(finding));
-    }
-    table
-}
-
-/// Returns the cells of a finding's row, one for each of [`HEADINGS`].
+/// Returns the cells of a finding's row, one for each of [`COLUMNS`].
 pub fn cells(finding: &Finding) -> Vec<Cell> {
     let artifact = &finding.artifact;
     vec![
         subject(artifact).into(),
-        artifact.kind.as_str().into(),
         finding.verdict.state.into(),
-        owner(artifact).into(),
+        holder(artifact).into(),
         artifact.age().into(),
-        finding.time_left().into(),
     ]
+}
+
+/// Whether the finding is the second lock of a hold. The row of the hold's lease stands for both.
+pub fn repeats_a_hold(Finding { artifact, verdict }: &Finding) -> bool {
+    artifact.is_part_of_a_hold && verdict.state == State::Held
 }
 
 /// Returns the text for the ID column, which is normally the upload's id. Returns the artifact's
@@ -44,35 +40,59 @@ pub fn subject(artifact: &Artifact) -> &str {
     }
 }
 
-/// Returns the short text for the OWNER column: an operator's name, the number of holds (locks that
-/// operators took), a pid, or a holder id. A holder id is shortened, but is still long enough to
-/// pass to `release --holder`. Returns `None` if the artifact names no owner.
-pub fn owner(artifact: &Artifact) -> Option<String> {
-    let owner = match (artifact.owners(), artifact.pid()) {
-        ([], Some(pid)) => return Some(format!("pid {pid}")),
-        ([], None) => artifact.holder()?,
-        ([owner], _) => owner.user.clone(),
-        (owners, _) => return Some(format!("{} holds", owners.len())),
-    };
-    Some(owner.chars().take(SHORT_OWNER).collect())
+/// Returns the text for the HOLDER column: an operator's name, the number of holds (locks that
+/// operators took), a pid, or a server's random id. That id is shortened, but is still long enough
+/// for `release --holder`. Returns `None` if the artifact names nobody.
+pub fn holder(artifact: &Artifact) -> Option<String> {
+    let short = |name: &str| String::from_iter(name.chars().take(SHORT_HOLDER));
+    Some(match (artifact.owners(), artifact.pid()) {
+        ([], Some(pid)) => format!("pid {pid}"),
+        ([], None) => format!("server {}", short(&artifact.holder()?)),
+        ([owner], _) => short(&owner.user),
+        (owners, _) => format!("{} holds", owners.len()),
+    })
 }
 
-/// Returns the paragraphs for the last column. The first is the reason for the artifact's state.
-/// Then there is one paragraph for each operator who holds the lock.
+/// Returns a few words that explain the artifact's state, and that its other cells do not repeat.
+pub fn note(artifact: &Artifact, verdict: &Verdict) -> String {
+    // After the semicolon, a reason has the artifact's age and the limits for it.
+    let brief = verdict.reason.split("; written ").next().unwrap_or_default();
+    let time_left = artifact.expires_at().filter(|&at| at >= artifact.seen_at);
+    match (verdict.state, artifact.owners(), time_left) {
+        (State::Held, [], Some(end)) => format!("{} left", Span(end.since(artifact.seen_at))),
+        (State::Held, [], None) if artifact.pid().is_some() && !verdict.is_orphaned => "-".into(),
+        (State::Held, owners @ [_, ..], _) => {
+            let describe = |owner: &Owner| {
+                let reason = owner.reason.as_ref().map(|it| format!(": {it}")).unwrap_or_default();
+                format!("{}, {}{reason}", owner.hold, lasts(owner, artifact.seen_at))
+            };
+            Vec::from_iter(owners.iter().map(describe)).join("; ")
+        }
+        _ => brief.into(),
+    }
+}
+
+/// Returns the reason for the artifact's state, and then a paragraph for each operator who holds it.
 pub fn notes(finding: &Finding) -> Vec<String> {
     let mut notes = vec![finding.verdict.reason.clone()];
     notes.extend(owner_notes(&finding.artifact));
     notes
 }
 
-/// Describes each operator who holds the lock, and gives the time until that operator's hold
-/// expires.
+/// Describes each operator who holds the lock, and says how long that operator's hold lasts.
 pub fn owner_notes(artifact: &Artifact) -> impl Iterator<Item = String> {
-    let now = artifact.seen_at;
-    artifact.owners().iter().map(move |owner| match owner.expires_at() {
-        expiry if expiry < now => format!("{owner}, expired"),
-        expiry => format!("{owner}, {} left", Span(expiry.since(now))),
-    })
+    artifact.owners().iter().map(|owner| format!("{owner}, {}", lasts(owner, artifact.seen_at)))
+}
+
+/// Says how long the hold of `owner` lasts. A hold that a command renews has no known end.
+fn lasts(owner: &Owner, now: Timestamp) -> String {
+    match owner.expires_at() {
+        expiry if expiry < now => "expired".into(),
+        expiry if Some(expiry) == owner.durable_until => {
+            format!("{} left", Span(expiry.since(now)))
+        }
+        _ => "until its command ends".into(),
+    }
 }
 
 /// Describes all `owners` in one phrase, joined by "and".
@@ -98,12 +118,10 @@ pub fn progress(upload: &Upload, now: Timestamp) -> String {
     text
 }
 
-/// Describes an upload by its file name and its progress. If the info file is damaged, describes
-/// the damage in place of the name.
-pub fn upload_note(upload: &Upload, now: Timestamp) -> String {
-    let prefix = match &upload.info {
-        Ok(info) => info.file_name.as_ref().map(|name| format!("{name:.60}: ")),
-        Err(damage) => Some(format!("the info file {damage}: ")),
-    };
-    prefix.unwrap_or_default() + &progress(upload, now)
+/// Returns the upload's file name, or says what is wrong with its info file.
+pub fn file_name(upload: &Upload) -> Option<String> {
+    match &upload.info {
+        Ok(info) => info.file_name.as_deref().map(super::uploads::shortened),
+        Err(damage) => Some(format!("the info file {damage}")),
+    }
 }

@@ -1,10 +1,9 @@
-//! A table that adapts to the terminal's width. The last column (the "notes") is wrapped, or moved
-//! below its row. The other columns are never cut.
+//! A table for reports, whose last column (the "notes") has whole sentences. That column is wrapped,
+//! or moved below its row. Nothing is cut. For a table with many rows, use a [`List`](super::List).
 
 use comfy_table::{Attribute, Color, ColumnConstraint, Width, presets};
 use console::{measure_text_width, style};
 
-use super::TABLE_PART;
 use super::text::{printable, wrap};
 use crate::lock::{Span, State};
 
@@ -12,15 +11,15 @@ use crate::lock::{Span, State};
 /// column stays beside the row if its longest paragraph fits there without wrapping.
 const MIN_NOTE_WIDTH: usize = 36;
 /// The number of spaces between two columns.
-const GAP: u16 = 2;
+pub(super) const GAP: u16 = 2;
 /// Separates the texts in a [`Line`]. This character cannot occur inside a text, because
 /// `printable` escapes it.
 const SEPARATOR: &str = "\0";
 
 /// The text of one table cell, with an optional colour.
 pub struct Cell {
-    text: String,
-    color: Option<Color>,
+    pub(super) text: String,
+    pub(super) color: Option<Color>,
 }
 
 impl Cell {
@@ -75,9 +74,15 @@ pub struct Line {
     colors: Box<[Option<Color>]>,
 }
 
+impl From<Vec<Cell>> for Line {
+    fn from(cells: Vec<Cell>) -> Self {
+        Self::new(cells, Vec::new())
+    }
+}
+
 impl Line {
     /// Creates a row from its cells and the paragraphs of its last column. Escapes all the texts.
-    pub fn new(cells: Vec<Cell>, notes: Vec<String>) -> Self {
+    fn new(cells: Vec<Cell>, notes: Vec<String>) -> Self {
         let texts = cells.iter().map(|cell| &cell.text).chain(&notes);
         let texts: Vec<_> = texts.map(|text| printable(text)).collect();
         Self {
@@ -86,8 +91,8 @@ impl Line {
         }
     }
 
-    /// Returns the text and the colour of each column except the last.
-    fn cells(&self) -> impl Iterator<Item = (&str, Option<Color>)> {
+    /// Returns the text and the colour of each cell.
+    pub(super) fn cells(&self) -> impl Iterator<Item = (&str, Option<Color>)> {
         self.texts.split(SEPARATOR).zip(self.colors.iter().copied())
     }
 
@@ -129,13 +134,10 @@ impl Table {
         table
     }
 
-    /// Appends a row. `notes` contains the paragraphs of its last column.
+    /// Appends a row, and widens the columns so that it fits. `notes` contains the paragraphs of its
+    /// last column.
     pub fn add(&mut self, cells: Vec<Cell>, notes: Vec<String>) {
-        self.push(Line::new(cells, notes));
-    }
-
-    /// Appends a row, and widens the columns so that it fits.
-    pub fn push(&mut self, line: Line) {
+        let line = Line::new(cells, notes);
         for (width, (text, _)) in self.widths.iter_mut().zip(line.cells()) {
             *width = measure_text_width(text).max(*width);
         }
@@ -144,15 +146,12 @@ impl Table {
         self.lines.push(line);
     }
 
-    /// The number of rows, not counting the heading.
-    pub fn len(&self) -> usize {
-        self.lines.len() - 1
-    }
-
-    /// Renders the table in parts of [`TABLE_PART`] lines. `width` is the width of the terminal, or
-    /// `None` if lines must not be wrapped. A table without rows produces no output, not even a
-    /// heading.
-    pub fn render(&self, width: Option<usize>) -> impl Iterator<Item = String> {
+    /// Renders the table. `width` is the width of the terminal, or `None` if lines must not be
+    /// wrapped. A table without rows produces no output, not even a heading.
+    pub fn render(&self, width: Option<usize>) -> String {
+        if self.lines.len() == 1 {
+            return String::new();
+        }
         let indent = self.widths.iter().map(|column| column + usize::from(GAP)).sum::<usize>();
         // If the other columns alone are wider than the terminal, use a gap of only one space.
         let is_too_wide = width.is_some_and(|width| indent > width + usize::from(GAP));
@@ -164,42 +163,42 @@ impl Table {
             }
             Some((width, _)) => Notes::Below { room: width.saturating_sub(2) },
         };
-        let parts = self.lines.chunks(TABLE_PART).enumerate().filter(|_| self.len() > 0);
-        parts.map(move |(number, lines)| {
-            let has_heading = number == 0;
-            let grid = self.grid(lines, has_heading, gap);
-            let rows = grid.lines().zip(lines).enumerate();
-            rows.map(|(index, (row, line))| notes.add_to(&row, line, has_heading && index == 0))
-                .collect()
-        })
+        let has_heading = true;
+        let grid = grid(&self.lines, &self.widths, has_heading, gap);
+        let rows = grid.lines().zip(&self.lines).enumerate();
+        rows.map(|(index, (row, line))| notes.add_to(&row, line, index == 0)).collect()
     }
+}
 
-    /// Lays out all columns except the last for one part of the table. The column widths come from
-    /// the whole table, so that the parts line up.
-    fn grid(&self, lines: &[Line], has_heading: bool, gap: u16) -> comfy_table::Table {
-        let mut grid = comfy_table::Table::new();
-        grid.load_preset(presets::NOTHING).force_no_tty();
-        if console::colors_enabled() {
-            grid.enforce_styling();
-        }
-        for (index, line) in lines.iter().enumerate() {
-            grid.add_row(line.cells().map(|(text, color)| {
-                let cell = comfy_table::Cell::new(text);
-                match color {
-                    _ if has_heading && index == 0 => cell.add_attribute(Attribute::Bold),
-                    Some(color) => cell.fg(color),
-                    None => cell,
-                }
-            }));
-        }
-        for (index, (column, &width)) in grid.column_iter_mut().zip(&self.widths).enumerate() {
-            let gap = if index + 1 == self.widths.len() { 0 } else { gap };
-            let width = u16::try_from(width).unwrap_or(u16::MAX).saturating_add(gap);
-            column.set_padding((0, gap));
-            column.set_constraint(ColumnConstraint::LowerBoundary(Width::Fixed(width)));
-        }
-        grid
+/// Lays out the cells of `lines` in columns that have these `widths`.
+pub(super) fn grid(
+    lines: &[Line],
+    widths: &[usize],
+    has_heading: bool,
+    gap: u16,
+) -> comfy_table::Table {
+    let mut grid = comfy_table::Table::new();
+    grid.load_preset(presets::NOTHING).force_no_tty();
+    if console::colors_enabled() {
+        grid.enforce_styling();
     }
+    for (index, line) in lines.iter().enumerate() {
+        grid.add_row(line.cells().map(|(text, color)| {
+            let cell = comfy_table::Cell::new(text);
+            match color {
+                _ if has_heading && index == 0 => cell.add_attribute(Attribute::Bold),
+                Some(color) => cell.fg(color),
+                None => cell,
+            }
+        }));
+    }
+    for (index, (column, &width)) in grid.column_iter_mut().zip(widths).enumerate() {
+        let gap = if index + 1 == widths.len() { 0 } else { gap };
+        let width = u16::try_from(width).unwrap_or(u16::MAX).saturating_add(gap);
+        column.set_padding((0, gap));
+        column.set_constraint(ColumnConstraint::LowerBoundary(Width::Fixed(width)));
+    }
+    grid
 }
 
 impl Notes {
@@ -237,7 +236,7 @@ mod tests {
             vec![ID.into(), State::Stale.into()],
             vec!["lease expired 4m 30s ago; written 5m ago, limit 2m".into()],
         );
-        console::strip_ansi_codes(&table.render(width).collect::<String>()).into_owned()
+        console::strip_ansi_codes(&table.render(width)).into_owned()
     }
 
     #[test]
@@ -248,17 +247,6 @@ mod tests {
             assert!(text.lines().all(|line| line.len() <= width), "{text}");
             assert!(text.split_whitespace().any(|word| word == "2m"), "{text}");
         }
-    }
-
-    #[test]
-    fn the_last_row_of_a_long_table_widens_the_first() {
-        let mut table = Table::new(&["ID", "STATE"], "REASON");
-        for id in std::iter::repeat_n("a", TABLE_PART * 2).chain([ID]) {
-            table.add(vec![id.into(), "held".into()], vec!["why".into()]);
-        }
-        let text: String = table.render(None).collect();
-        assert_eq!(text.lines().count(), TABLE_PART * 2 + 2);
-        assert!(text.lines().skip(1).all(|line| line.find("held") == Some(ID.len() + 2)));
     }
 
     #[test]

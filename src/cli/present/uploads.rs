@@ -7,7 +7,7 @@ use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
 use super::json::{self, UploadFields};
-use super::{Cell, Table, count, printable};
+use super::{Cell, Column, List, count, printable, rows};
 use crate::engine::uploads::{UploadState, UploadStatus, UploadTotal, Usage};
 use crate::lock::secrets::HIDDEN;
 use crate::lock::{Span, Upload, UploadId, UploadInfo};
@@ -96,26 +96,40 @@ impl From<UploadState> for Cell {
 }
 
 /// Builds the table of uploads, with one row for each.
-pub fn table(statuses: &[UploadStatus]) -> Table {
-    let mut table = Table::new(&["ID", "STATE", "DONE", "SIZE", "IDLE"], "FILE");
+pub fn table(statuses: &[UploadStatus]) -> List {
+    use Column::{File, Id, Note, Whole};
+    let mut table = List::new(&[
+        Id,
+        Whole("STATE"),
+        Whole("DONE"),
+        Whole("SIZE"),
+        Whole("IDLE"),
+        File,
+        Note("DETAILS"),
+    ]);
     for status in statuses {
-        let cells = vec![
+        table.push(vec![
             status.id.as_str().into(),
             status.state.into(),
             percent(status).into(),
             size(status).into(),
             status.idle().into(),
-        ];
-        table.add(cells, [title(status)].into_iter().chain(details(status)).collect());
+            title(status).into(),
+            details(status).into(),
+        ]);
     }
     table
 }
 
+/// Like [`percent_of`], for an upload that may not have been read.
+pub fn percent(status: &UploadStatus) -> Option<String> {
+    status.upload.as_ref().and_then(percent_of)
+}
+
 /// Formats how much of the upload has arrived, rounded down, such as `42%`. Returns `None` if that
 /// is unknown.
-pub fn percent(status: &UploadStatus) -> Option<String> {
-    let percent = status.upload.as_ref().and_then(Upload::percent)?;
-    Some(format!("{}%", percent.floor()))
+pub fn percent_of(upload: &Upload) -> Option<String> {
+    Some(format!("{}%", upload.percent()?.floor()))
 }
 
 /// Formats the upload's size, such as `1.50 MiB`. Returns `None` if the size is unknown.
@@ -128,11 +142,8 @@ pub fn title(status: &UploadStatus) -> String {
     if let Some(error) = &status.failure {
         return error.to_string();
     }
-    match status.upload.as_ref().map(|upload| &upload.info) {
-        Some(Ok(info)) => info.file_name.as_deref().map_or("-".into(), shortened),
-        Some(Err(damage)) => format!("the info file {damage}"),
-        None => "no such upload".into(),
-    }
+    let Some(upload) = &status.upload else { return "no such upload".into() };
+    rows::file_name(upload).unwrap_or("-".into())
 }
 
 /// Returns the last column of an upload's row, which has its owner key and its other metadata. If
@@ -169,22 +180,21 @@ pub fn amount(total: UploadTotal) -> String {
     format!("{}, {}", count(total.count, "upload"), HumanBytes(total.bytes))
 }
 
-/// Builds the table with the number and size of the uploads in each state. The row of the paused
-/// uploads (unfinished, and not locked) also says how long they have been idle.
-pub fn usage_table(usage: &Usage) -> Table {
-    let mut table = Table::new(&["STATE", "UPLOADS", "SIZE"], "OF WHICH");
-    // `paused_for` gives the totals of the paused uploads that have been idle for at least 1, 7 and
-    // 30 days.
-    let pauses = usage.paused_for().filter(|(_, total)| total.count > 0);
-    let mut pauses: Vec<_> =
-        pauses.map(|(idle, total)| format!("idle for {}: {}", Span(idle), amount(total))).collect();
-    for (state, UploadTotal { count, bytes }) in
-        usage.by_state().filter(|(_, total)| total.count > 0)
-    {
-        let cells =
-            vec![state.into(), count.to_string().into(), HumanBytes(bytes).to_string().into()];
-        let has_pauses = state.is_resting() && !pauses.is_empty();
-        table.add(cells, if has_pauses { std::mem::take(&mut pauses) } else { vec!["-".into()] });
+/// Builds the table with the number and size of the uploads in each state. Below the paused uploads
+/// (unfinished, and not locked), it says how many of them have been idle for 1, 7 and 30 days.
+pub fn usage_table(usage: &Usage) -> List {
+    let mut table = List::new(&["STATE", "UPLOADS", "SIZE"].map(Column::Whole));
+    let mut add = |label: Cell, UploadTotal { count, bytes }| {
+        table.push(vec![label, count.to_string().into(), HumanBytes(bytes).to_string().into()]);
+    };
+    let mut pauses = usage.paused_for().filter(|(_, total)| total.count > 0).fuse();
+    for (state, total) in usage.by_state().filter(|(_, total)| total.count > 0) {
+        add(state.into(), total);
+        if state.is_resting() {
+            for (idle, total) in pauses.by_ref() {
+                add(format!("  idle for {} or more", Span(idle)).into(), total);
+            }
+        }
     }
     table
 }
@@ -192,7 +202,7 @@ pub fn usage_table(usage: &Usage) -> Table {
 /// Formats one line with the total of the uploads and the number in each state. `is_filtered` says
 /// whether the operator selected only some uploads, which changes the text for an empty result.
 pub fn summary_line(usage: &Usage, profile: &Profile, is_filtered: bool) -> String {
-    let address = &profile.address;
+    let address = &profile.name;
     let nonzero = usage.by_state().filter(|(_, total)| total.count > 0);
     let states: Vec<_> =
         nonzero.map(|(state, total)| format!("{} {}", total.count, state.as_str())).collect();

@@ -21,7 +21,7 @@ pub use self::screen::Screen;
 pub use self::streams::Streams;
 use super::args::Globals;
 use super::failure::{Exit, Failure};
-use super::present::{Page, Part, Table, count, json, printable, text};
+use super::present::{List, Page, Part, Table, count, json, printable, text};
 use crate::error::Hint;
 use crate::lock::MissingEvidence;
 
@@ -153,7 +153,16 @@ impl Ui {
     /// Prints `table` at the terminal's width. Does nothing unless the output mode is text.
     pub fn table(&self, table: Table) {
         if self.is_text() {
-            table.render(self.width()).for_each(|part| self.raw(&part));
+            self.raw(&table.render(self.width()));
+        }
+    }
+
+    /// Like [`Ui::table`], for a list. Programs such as `watch(1)` read our output through a pipe,
+    /// and give its width in `COLUMNS`.
+    pub fn list(&self, list: &List) {
+        if self.is_text() {
+            let width = self.width().or_else(|| std::env::var("COLUMNS").ok()?.parse().ok());
+            list.render(width).for_each(|part| self.raw(&part));
         }
     }
 

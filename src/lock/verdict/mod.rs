@@ -287,7 +287,14 @@ impl Case<'_> {
             let margin = Span(self.policy.margin);
             State::Held.because(format!("{what} expired {over} ago, within the {margin} margin"))
         } else {
-            State::Held.because(format!("{what} runs for another {left}"))
+            let owners = self.artifact.owners();
+            let is_renewed =
+                !owners.is_empty() && owners.iter().all(|it| it.durable_until.is_none());
+            State::Held.because(if is_renewed {
+                format!("{what}, which is renewed while its command runs")
+            } else {
+                format!("{what} runs for another {left}")
+            })
         }
     }
 

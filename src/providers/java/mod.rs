@@ -90,6 +90,16 @@ pub fn early_generation(artifact: &Artifact) -> Option<Generation> {
     artifact.lease()?.is_early_format.then_some(generation)
 }
 
+/// Names the store by the folder or bucket that has both `locks/` and the uploads.
+fn name_the_store(profile: &mut crate::store::Profile) {
+    let Some(parent) = profile.address.trim_end_matches('/').strip_suffix("/locks") else { return };
+    // In a bucket, a longer address would be read as the prefix of the locks.
+    let is_a_bucket = parent.split_once("://").is_some_and(|(_, rest)| !rest.contains('/'));
+    if parent.starts_with('/') || is_a_bucket {
+        profile.name = parent.into();
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

@@ -3,6 +3,7 @@
 mod words;
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -18,10 +19,12 @@ use crate::cli::present::{self, Line, json, rows};
 use crate::cli::settings::{StoreSpec, Use};
 use crate::engine::{self, Finding, Stall, Symptoms, SymptomsSoFar};
 use crate::lock::{Kind, State, Timestamp, UploadId};
-use crate::store::{Outage, Profile, View};
+use crate::store::{Error, Outage, Profile, View};
 
 /// When this many rows are buffered for sorting, a note tells the operator about the memory use.
 const MANY_ROWS: usize = 50_000;
+/// A table has the file names of this many locks in each state. Each name costs a read.
+const MAX_FILE_NAMES: usize = 200;
 /// The initial buffer size for a JSON record. A typical record fits, so it needs one allocation.
 const RECORD_BYTES: usize = 640;
 
@@ -43,7 +46,7 @@ pub struct Args {
     #[arg(long, value_name = "T", value_parser = args::duration)]
     older_than: Option<Duration>,
 
-    /// Also show the progress and file name of each lock's upload
+    /// Also show the progress of each lock's upload
     #[arg(long)]
     uploads: bool,
 
@@ -161,6 +164,8 @@ struct Listing<'a> {
     /// The rows that are buffered for sorting, and not yet printed.
     unsorted: Vec<(Rank, Printable)>,
     listed: Listed,
+    /// How many more file names we may read for the locks in each state.
+    names_left: BTreeMap<State, usize>,
     /// Whether the scan covered the whole store.
     is_whole: bool,
     /// Counts consecutive read errors, to detect that the store is down.
@@ -183,6 +188,7 @@ impl<'a> Listing<'a> {
             order: args.sort.or(context.ui.is_text().then_some(Order::State)),
             unsorted: Vec::new(),
             listed: Listed { stalled_for: args.stalled_for, ..Listed::default() },
+            names_left: BTreeMap::new(),
             is_whole: false,
             outage: Outage::default(),
             symptoms_so_far: context.globals.metrics_file.is_some().then(SymptomsSoFar::default),
@@ -240,15 +246,25 @@ impl<'a> Listing<'a> {
     }
 
     /// Counts one batch of findings, and adds those that pass the filters to the listing.
-    async fn add_findings(&mut self, view: &View, findings: Vec<Finding>) -> Result<(), Failure> {
+    async fn add_findings(
+        &mut self,
+        view: &View,
+        mut findings: Vec<Finding>,
+    ) -> Result<(), Failure> {
         self.listed.counts.add_all(&findings);
         if let Some(symptoms) = &mut self.symptoms_so_far {
             symptoms.add(view, &findings).await;
+        }
+        if self.context.ui.is_text() {
+            findings.retain(|finding| !rows::repeats_a_hold(finding));
+            self.listed.counts_in_words.add_all(&findings);
         }
         let wanted = findings.into_iter().filter(|finding| self.args.wants(finding));
         let mut rows: Vec<Row> = wanted.map(|finding| Row { finding, upload: None }).collect();
         if self.args.reads_uploads() {
             self.read_uploads(view, &mut rows).await?;
+        } else if self.context.ui.is_text() && !self.args.summary {
+            self.read_file_names(view, &mut rows).await;
         }
         if let Some(limit) = self.args.stalled_for {
             rows.retain(|row| self.has_stalled(row, limit));
@@ -263,14 +279,7 @@ impl<'a> Listing<'a> {
     /// that the store seems to be down.
     async fn read_uploads(&mut self, view: &View, rows: &mut [Row]) -> Result<(), Failure> {
         let locks = rows.iter_mut().filter(|row| row.finding.artifact.kind == Kind::Lock);
-        let reads = locks.map(async |row| {
-            if let Some(id) = &row.finding.artifact.id {
-                let upload = view.upload(id).await?;
-                row.upload = upload.map(|upload| Box::new(view.profile().for_display(upload)));
-            }
-            Ok(())
-        });
-        for read in join_all(reads).await {
+        for read in join_all(locks.map(|row| row.read_upload(view))).await {
             let failure = read.err();
             self.outage.record(failure.as_ref());
             if self.args.stalled_for.is_some() {
@@ -278,6 +287,20 @@ impl<'a> Listing<'a> {
             }
         }
         self.outage.cause().map_or(Ok(()), |cause| Err(cause.clone().into()))
+    }
+
+    /// Reads the uploads of the first locks, so that the table can show their file names. A name is
+    /// only a help, so we ignore errors, and read no more uploads after the first one.
+    async fn read_file_names(&mut self, view: &View, rows: &mut [Row]) {
+        let locks = rows.iter_mut().filter(|row| row.finding.artifact.kind == Kind::Lock);
+        let within_the_limit = locks.filter(|row| {
+            let left = self.names_left.entry(row.finding.verdict.state).or_insert(MAX_FILE_NAMES);
+            left.checked_sub(1).map(|fewer| *left = fewer).is_some()
+        });
+        let reads = join_all(within_the_limit.map(|row| row.read_upload(view))).await;
+        if reads.iter().any(Result::is_err) {
+            self.names_left = State::ALL.map(|state| (state, 0)).into();
+        }
     }
 
     /// Whether the row's upload has been stalled for at least `limit`. If we cannot tell, or if the
@@ -333,7 +356,7 @@ impl<'a> Listing<'a> {
         if self.args.ids {
             Printable::Id(row.finding.artifact.id.clone())
         } else if self.context.ui.is_text() {
-            Printable::Line(row.line())
+            Printable::Line(row.line(self.args.reads_uploads()))
         } else {
             let mut line = Vec::with_capacity(RECORD_BYTES);
             json::append_line(&mut line, &row.record(profile, self.args.reads_uploads()));
@@ -353,8 +376,18 @@ impl<'a> Listing<'a> {
                 Printable::Record(line) => ui.json_line(&line),
             }
         }
-        ui.table(table);
+        ui.list(&table);
         self.id_lines.print(ui, &ids);
+    }
+}
+
+impl Row {
+    async fn read_upload(&mut self, view: &View) -> Result<(), Error> {
+        if let Some(id) = &self.finding.artifact.id {
+            let upload = view.upload(id).await?;
+            self.upload = upload.map(|upload| Box::new(view.profile().for_display(upload)));
+        }
+        Ok(())
     }
 }
 
@@ -388,7 +421,7 @@ impl Order {
             Self::Id => RankBy::Id(artifact.id.clone()),
             Self::Expires => RankBy::Expiry(artifact.expires_at().is_none(), artifact.expires_at()),
             Self::Kind => RankBy::Kind(artifact.kind),
-            Self::Owner => RankBy::Owner(rows::owner(artifact)),
+            Self::Owner => RankBy::Owner(rows::holder(artifact)),
         };
         (by, artifact.name.as_str().into())
     }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::cli::each_store::Runs;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::json::{ArtifactRecord, Counts, Summary, UploadFields};
-use crate::cli::present::{Line, Table, count, rows};
+use crate::cli::present::{Column, Line, List, count, rows, uploads};
 use crate::engine::{Finding, ScanCounts};
 use crate::lock::{LocksSeen, Span, State, Upload};
 use crate::store::{Error, Profile};
@@ -25,6 +25,8 @@ pub struct Row {
 #[derive(Default)]
 pub struct Listed {
     pub counts: ScanCounts,
+    /// Like `counts`, but a hold that has two locks is counted once, as in the table.
+    pub counts_in_words: ScanCounts,
     pub rows: u64,
     pub stalled_for: Option<Duration>,
     /// The first error from reading an upload. `--stalled-for` could not check that upload.
@@ -55,18 +57,26 @@ pub fn summary(runs: &Runs, listed: u64) -> impl Serialize {
 }
 
 /// Returns an empty table with the headings for `ls`.
-pub fn table(with_uploads: bool) -> Table {
-    let heading = if with_uploads { "REASON AND UPLOAD" } else { "REASON" };
-    Table::new(&rows::HEADINGS, heading)
+pub fn table(with_progress: bool) -> List {
+    let progress = [Column::Whole("DONE"), Column::Whole("IDLE")];
+    let progress = if with_progress { &progress[..] } else { &[] };
+    List::new(&[&rows::COLUMNS, progress, &[Column::File, Column::Note("NOTE")]].concat())
 }
 
 impl Row {
     /// Formats the row for the table.
-    pub fn line(&self) -> Line {
-        let Self { finding, upload } = self;
-        let mut notes = rows::notes(finding);
-        notes.extend(upload.as_ref().map(|it| rows::upload_note(it, finding.artifact.seen_at)));
-        Line::new(rows::cells(finding), notes)
+    pub fn line(&self, with_progress: bool) -> Line {
+        let (Finding { artifact, verdict }, upload) = (&self.finding, self.upload.as_deref());
+        let mut cells = rows::cells(&self.finding);
+        if with_progress {
+            let idle = upload.and_then(|it| it.last_bytes_at).map(|at| artifact.seen_at.since(at));
+            cells.extend([upload.and_then(uploads::percent_of).into(), idle.into()]);
+        }
+        cells.extend([
+            upload.and_then(rows::file_name).into(),
+            rows::note(artifact, verdict).into(),
+        ]);
+        cells.into()
     }
 
     /// Formats the row as a JSON record. The record has an `upload` field only if `with_upload` is
@@ -82,7 +92,7 @@ impl Listed {
     /// Returns the artifact counts and the store's address as text, or `None` if there is nothing
     /// to count.
     fn counts(&self, profile: &Profile) -> Option<String> {
-        Some(format!("{} in {}", Counts::from(&self.counts).in_words()?, profile.address))
+        Some(format!("{} in {}", Counts::from(&self.counts_in_words).in_words()?, profile.name))
     }
 
     /// Returns the summary line, which follows the table. `is_summary_only` means that `--summary`
@@ -98,7 +108,7 @@ impl Listed {
             let locks_seen = profile.identity.sees_locks();
             return locks_seen.map_or_else(|missing| missing.why, |proof| no_locks(profile, proof));
         };
-        let hidden = self.counts.total() - self.rows;
+        let hidden = self.counts_in_words.total().saturating_sub(self.rows);
         if let Some(limit) = self.stalled_for {
             let is_sure =
                 !self.has_a_doubtful_stall && self.check_stalls_are_known(profile).is_ok();
@@ -161,7 +171,7 @@ impl Listed {
             0 => Ok(()),
             unread => Err(Failure::new(
                 Exit::Incomplete,
-                format!("{} in {} could not be read", count(unread, "artifact"), profile.address),
+                format!("{} in {} could not be read", count(unread, "artifact"), profile.name),
                 "--state unknown lists them with the cause; on disk, run tuslock as the server's user",
             )),
         }
@@ -170,5 +180,5 @@ impl Listed {
 
 /// Says that the store has no locks.
 fn no_locks(profile: &Profile, _: LocksSeen) -> String {
-    format!("No locks or stop signals in {}", profile.address)
+    format!("No locks or stop signals in {}", profile.name)
 }

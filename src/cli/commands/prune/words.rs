@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::cli::commands::removals::{halted, outcome_name};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::uploads::{self, Record, amount};
-use crate::cli::present::{Cell, Line, Table, count};
+use crate::cli::present::{Cell, Column, Line, List, count};
 use crate::engine::prune::{PruneOutcome, PruneReport};
 use crate::engine::sweep::Halt;
 use crate::engine::uploads::UploadStatus;
@@ -84,13 +84,22 @@ pub fn errors(report: &PruneReport) -> u64 {
 }
 
 /// Returns an empty table with the headings for `prune`.
-pub fn table() -> Table {
-    Table::new(&["ID", "DONE", "SIZE", "IDLE", "OUTCOME"], "FILE")
+pub fn table() -> List {
+    use Column::{File, Id, Note, Whole};
+    List::new(&[
+        Id,
+        Whole("OUTCOME"),
+        Whole("DONE"),
+        Whole("SIZE"),
+        Whole("IDLE"),
+        File,
+        Note("REASON"),
+    ])
 }
 
 /// Returns the table row for one upload, with the reason if it was kept or could not be deleted.
 pub fn row(status: &UploadStatus, result: &PruneOutcome) -> Line {
-    let mut notes = vec![uploads::title(status)];
+    let mut notes = Vec::<String>::new();
     let outcome = match result {
         PruneOutcome::Kept(why) => {
             notes.push(why.reason().into());
@@ -108,14 +117,15 @@ pub fn row(status: &UploadStatus, result: &PruneOutcome) -> Line {
         }
     };
     notes.extend(result.failure().filter(|_| status.failure.is_none()).map(ToString::to_string));
-    let cells = vec![
+    Line::from(vec![
         status.id.as_str().into(),
+        outcome,
         uploads::percent(status).into(),
         uploads::size(status).into(),
         status.idle().into(),
-        outcome,
-    ];
-    Line::new(cells, notes)
+        uploads::title(status).into(),
+        notes.join("; ").into(),
+    ])
 }
 
 /// Returns the text of the confirmation prompt. `lacks_trust_in_sizes` means that only the file
@@ -136,7 +146,7 @@ pub fn question(plan: &PruneReport, lacks_trust_in_sizes: bool) -> String {
 pub fn summary_line(report: &PruneReport, profile: &Profile, is_dry_run: bool) -> String {
     let (verb, totals) =
         if is_dry_run { ("Would remove", report.planned) } else { ("Removed", report.removed) };
-    let mut line = format!("{verb} {}, from {}.", amount(totals), profile.address);
+    let mut line = format!("{verb} {}, from {}.", amount(totals), profile.name);
     let kept: Vec<_> =
         report.kept.iter().map(|(why, count)| format!("{count} {}", why.reason())).collect();
     if !kept.is_empty() {

@@ -149,7 +149,7 @@ async fn release(
 
     let can_confirm = args.yes || ui.can_ask();
     ui.warn_all(words::warnings(&release, profile, &plans, can_confirm));
-    release.confirmation = args.confirmation(context, &release, profile, &plans).await?;
+    release.confirmation = args.confirmation(context, &release, &store, &plans).await?;
     let plans = refuse_unconfirmed(ui, &release, plans);
 
     let mut answers = Answers {
@@ -204,7 +204,7 @@ async fn plan(
     release: &Release,
     named: &[Resolved],
 ) -> Result<Plans, Failure> {
-    let address = &store.profile().address;
+    let address = &store.profile().name;
     let Some(limit) = release.stalled_for else {
         return Ok(release.plan_all(store, named).await?);
     };
@@ -240,7 +240,7 @@ impl Args {
     fn release(&self, context: &Context, profile: &Profile) -> Release {
         let release = Release {
             wait: (!self.no_wait).then(|| self.wait(profile)),
-            holder: self.holder.as_ref().map(|holder| holder.trim_start_matches("pid ").into()),
+            holder: self.holder.as_deref().map(without_its_label),
             force: self.force,
             disconnect: self.disconnect,
             stalled_for: self.stalled_for,
@@ -269,7 +269,7 @@ impl Args {
         &self,
         context: &Context,
         release: &Release,
-        profile: &Profile,
+        store: &Store,
         plans: &[ReleasePlan],
     ) -> Result<Confirmation, Failure> {
         if self.yes {
@@ -277,7 +277,7 @@ impl Args {
         } else if self.dry_run && context.ui.can_ask() {
             Ok(Confirmation::OfThePlan)
         } else {
-            confirm::ask(context, release, profile, plans, self.always_asks).await
+            confirm::ask(context, release, store, plans, self.always_asks).await
         }
     }
 
@@ -310,6 +310,11 @@ impl Args {
             (true, true) => &["disconnect", "force"],
         }
     }
+}
+
+/// Removes the word that `ls` prints before a pid or a server's id.
+fn without_its_label(holder: &str) -> String {
+    holder.trim_start_matches("pid ").trim_start_matches("server ").into()
 }
 
 /// Runs the plans, and prints the result for each upload as it arrives. Writes to the audit log

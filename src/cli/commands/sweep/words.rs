@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::cli::commands::removals::{halted, outcome_name};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::json::{ArtifactRecord, Counts};
-use crate::cli::present::{Cell, Line, Suggestions, Table, count, rows};
+use crate::cli::present::{Cell, Column, Line, List, Suggestions, count, rows};
 use crate::engine::sweep::{RemovalOutcome, SweepReport};
 use crate::error::Hint;
 use crate::lock::{Permit, Span};
@@ -75,8 +75,8 @@ pub fn record<'a>(
 }
 
 /// Returns an empty table with the headings for `sweep`.
-pub fn table() -> Table {
-    Table::new(&["ID", "KIND", "AGE", "OUTCOME"], "REASON")
+pub fn table() -> List {
+    List::new(&[Column::Id, Column::Whole("OUTCOME"), Column::Whole("AGE"), Column::Note("REASON")])
 }
 
 /// Returns the table row for a stale artifact. If the removal failed, or the sweep decided to keep
@@ -84,14 +84,10 @@ pub fn table() -> Table {
 pub fn row(permit: &Permit, removal: &RemovalOutcome) -> Line {
     let artifact = permit.artifact();
     let (outcome, color) = outcome_name(removal);
-    let cells = vec![
-        rows::subject(artifact).into(),
-        artifact.kind.as_str().into(),
-        artifact.age().into(),
-        Cell::colored(outcome, color),
-    ];
     let why_it_stays = error_of(removal).or_else(|| why_kept(removal));
-    Line::new(cells, vec![why_it_stays.unwrap_or_else(|| permit.verdict().reason.clone())])
+    let reason = why_it_stays.unwrap_or_else(|| rows::note(artifact, permit.verdict()));
+    let (id, age) = (rows::subject(artifact), artifact.age());
+    vec![id.into(), Cell::colored(outcome, color), age.into(), reason.into()].into()
 }
 
 /// Returns the error message, if the removal failed.
@@ -123,13 +119,13 @@ pub fn low_lock_age(profile: &Profile) -> String {
 /// left in place.
 pub fn summary_line(report: &SweepReport, profile: &Profile, is_dry_run: bool) -> String {
     let mut line = if is_dry_run {
-        format!("Would remove {} from {}.", report.planned, profile.address)
+        format!("Would remove {} from {}.", report.planned, profile.name)
     } else {
-        format!("Removed {} from {}.", report.removed, profile.address)
+        format!("Removed {} from {}.", report.removed, profile.name)
     };
     let mut seen = Vec::from_iter(Counts::from(&report.counts).in_words());
     if report.skipped > 0 {
-        seen.push(format!("{} too young to read", report.skipped));
+        seen.push(format!("{} too new to be stale", report.skipped));
     }
     if seen.is_empty() {
         line += " Saw no locks or stop signals.";

@@ -54,7 +54,7 @@ pub async fn run(
     let mut parts = Vec::new();
     for store in &stores {
         let doubt = store.missing_evidence().map(|it| format!("{}: {}", it.why, it.advice()));
-        parts.push(StorePart::new(store.view.profile().address.clone(), doubt));
+        parts.push(StorePart::new(store.view.profile().name.clone(), doubt));
     }
     let mut board = Board::new(parts);
     let feeds = stores.into_iter().enumerate();

@@ -46,6 +46,7 @@ impl AzureStore {
         let settings = AzureSettings::parse(options)?;
         let mut profile =
             Profile::new(&provider::SERVER, address.to_string(), CONCURRENCY, options);
+        crate::providers::java::name_the_store(&mut profile);
         profile.root = prefix.into();
         profile.has_silent_handover = true;
         profile.holds_outlive_expiry = true;

@@ -103,6 +103,7 @@ impl LockFiles for LockEntries {
     }
 
     fn identify(&self, folders: &Arc<Folders>, profile: &mut Profile) -> io::Result<()> {
+        super::name_the_store(profile);
         identify::identify(folders, self.mechanism, &mut profile.identity);
         Ok(())
     }

@@ -87,6 +87,7 @@ impl S3Store {
         clock: StoreClock,
     ) -> Self {
         let mut profile = Profile::new(&provider::SERVER, address, CONCURRENCY, options);
+        super::name_the_store(&mut profile);
         profile.root = prefix.into();
         profile.holder_can_return = true;
         profile.renews_under_a_mutex = true;

@@ -94,7 +94,7 @@ impl Shown<'_> {
             field(&mut page, "Hold", format!("{} on {covered}: {}", owner.hold, listed(uploads)));
         }
         field(&mut page, "Upload", id.as_str());
-        field(&mut page, "Store", store);
+        field(&mut page, "Store", &self.profile.name);
         match upload {
             Ok(Some(upload)) => add_upload(&mut page, upload, self.now),
             Ok(None) if matches!(self.examination.diagnosis, Diagnosis::Unseen(_)) => {

@@ -126,7 +126,7 @@ fn draw_table(frame: &mut Frame, area: Rect, rows: &[Row], position: usize) {
         Length(4),
         Length(12),
         Length(7),
-        Length(11),
+        Length(15),
     ];
     let table = Table::new(visible, widths)
         .header(widgets::Row::new(HEADINGS).bold())
@@ -155,7 +155,7 @@ fn cells(Tracked { status, rate, .. }: &Tracked) -> widgets::Row<'static> {
         cell_or_dash(uploads::percent(status)),
         cell_or_dash(rate.map(|rate| format!("{}/s", HumanBytes(rate)))),
         cell_or_dash(status.idle().map(|idle| Span(idle).to_string())),
-        cell_or_dash(status.lock.as_ref().and_then(|lock| rows::owner(&lock.artifact))),
+        cell_or_dash(status.lock.as_ref().and_then(|lock| rows::holder(&lock.artifact))),
     ])
 }
 
