@@ -125,15 +125,38 @@ async fn in_tmux_a_key_asks_and_then_frees_an_upload_of_the_tusd_peer() {
     let watch = format!("{WATCH} --audit-log {}", log.display());
     terminal.press(&[&watch, "Enter"], "report.pdf").await;
 
-    terminal.press(&["r"], "Interrupt 1 upload?").await;
-    terminal.press(&["n", "Enter"], "nothing was changed").await;
+    terminal.press(&["r"], "report.pdf: Interrupt 1 upload?").await;
+    terminal.press(&["n"], "nothing was changed").await;
     terminal.wait_for("Press any key").await;
     assert!(site.has(&format!("{}.lock", patch.id)).await);
     terminal.press(&["Space"], KEYS).await;
 
     terminal.press(&["r"], "[y/N]").await;
-    terminal.press(&["y", "Enter"], "released after").await;
+    terminal.press(&["y"], "released after").await;
     assert!(fs::read_to_string(log).unwrap().contains(r#""action":"signal""#));
     terminal.press(&["Space"], "0 locked").await;
     peer.resume(&patch.id).await;
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+#[ignore = "needs tmux and tusd: tests/run"]
+async fn in_tmux_one_key_frees_every_stalled_upload_of_the_tusd_peer_and_no_other() {
+    let site = Site::new(Backend::Tusd).await;
+    let peer = Peer::start(&site).await;
+    let _silent = [Patch::silent(&peer, &site).await, Patch::silent(&peer, &site).await];
+    let moving = Patch::begin(&peer, &site).await.keep_moving();
+    let terminal = small_terminal(&site);
+    terminal.press(&[WATCH, "Enter"], "3 locked, 2 stalled").await;
+    terminal.press(&["?"], "every stalled upload").await;
+    terminal.press(&["q"], KEYS).await;
+
+    terminal.press(&["/", "report .pdf", "Enter", "R"], "Interrupt 3 uploads?").await;
+    terminal.press(&["n"], "Press any key").await;
+    terminal.press(&["Space"], KEYS).await;
+    terminal.press(&["/", "BSpace", "x", "Enter"], "No locked upload matches").await;
+    terminal.press(&["Escape"], "of 3").await;
+
+    terminal.press(&["R"], "Interrupt 2 uploads?").await;
+    terminal.press(&["y"], "2 released").await;
+    assert_eq!(moving.finish().await, Some(204));
 }

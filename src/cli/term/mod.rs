@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 pub use self::progress::Progress;
+pub use self::prompt::Keys;
 pub use self::screen::Screen;
 pub use self::streams::Streams;
 use super::args::Globals;

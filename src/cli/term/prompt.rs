@@ -11,6 +11,14 @@ use crate::cli::interrupt::Interrupt;
 
 const SHOW_CURSOR: &str = "\x1b[?25h";
 
+/// The keys that answer a question.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Keys {
+    LetterAndEnter,
+    /// `y` or `n` alone, as on a screen where every other key acts at once too.
+    Letter,
+}
+
 impl Ui {
     /// Whether we can prompt the operator, which needs a terminal on both stdin and stderr.
     pub fn can_ask(&self) -> bool {
@@ -25,6 +33,16 @@ impl Ui {
         question: String,
         interrupt: &Interrupt,
     ) -> Result<Option<bool>, Failure> {
+        self.confirm_by(Keys::LetterAndEnter, question, interrupt).await
+    }
+
+    /// Like [`Ui::confirm`], with a choice of how the operator answers.
+    pub async fn confirm_by(
+        &self,
+        keys: Keys,
+        question: String,
+        interrupt: &Interrupt,
+    ) -> Result<Option<bool>, Failure> {
         if !self.can_ask() {
             return Ok(None);
         }
@@ -35,9 +53,9 @@ impl Ui {
         self.deliver().ok();
         self.streams.deliver_messages();
         let settings = tcgetattr(io::stdin());
-        let prompt = spawn_blocking(|| {
+        let prompt = spawn_blocking(move || {
             let prompt = dialoguer::Confirm::new().with_prompt(question).default(false);
-            prompt.wait_for_newline(true).interact_opt()
+            prompt.wait_for_newline(keys == Keys::LetterAndEnter).interact_opt()
         });
         let answer = interrupt.token().run_until_cancelled(prompt).await;
         // An interrupted prompt leaves the terminal in raw mode with a hidden cursor, so restore

@@ -7,6 +7,7 @@ use futures::future::join_all;
 use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::{Column, List, count, rows};
+use crate::cli::term::Keys;
 use crate::engine::release::{Confirmation, Release, ReleasePlan};
 use crate::lock::Span;
 use crate::store::{Profile, View};
@@ -44,7 +45,8 @@ pub async fn ask(
         [Some(name)] => format!("{name}: {}", question(release, profile, &plans)),
         _ => question(release, profile, &plans),
     };
-    if ui.confirm(question, &context.interrupt).await? == Some(true) {
+    let keys = if always_asks { Keys::Letter } else { Keys::LetterAndEnter };
+    if ui.confirm_by(keys, question, &context.interrupt).await? == Some(true) {
         return Ok(Confirmation::OfThePlan);
     }
     if always_asks || context.interrupt.token().is_cancelled() {

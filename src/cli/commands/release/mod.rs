@@ -107,16 +107,16 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     Ok(Exit::combined(&exits))
 }
 
-/// Releases one upload when the operator presses a key in `watch`. Always asks for confirmation.
+/// Releases uploads when the operator presses a key in `watch`. Always asks for confirmation.
 pub(super) async fn run_for_a_key(
     context: &Context,
     spec: &StoreSpec,
-    id: &UploadId,
+    ids: &[UploadId],
     holder: Option<String>,
     disconnect: bool,
 ) -> Result<Exit, Failure> {
     let args = Args { holder, disconnect, always_asks: true, ..Args::default() };
-    release(&args, context, spec, &[id.to_string()]).await
+    release(&args, context, spec, &Vec::from_iter(ids.iter().map(UploadId::to_string))).await
 }
 
 /// Makes a release plan for each upload that `texts` names, or for each stalled upload with

@@ -98,13 +98,14 @@ pub async fn run(
             }
             // Leave the full-screen display first, so that `release` can ask for confirmation and
             // print its result in the usual way.
-            Some(Request::Release { subject, holder, disconnects }) => {
+            Some(Request::Release { uploads, holder, disconnects }) => {
                 drop(screen);
-                let spec = &specs[subject.store];
-                let released =
-                    release::run_for_a_key(context, spec, &subject.id, holder, disconnects);
-                if let Err(failure) = released.await {
-                    context.ui.report(&failure);
+                for (store, ids) in uploads.iter().take_while(|_| !stop.is_cancelled()) {
+                    let (spec, holder) = (&specs[*store], holder.clone());
+                    let released = release::run_for_a_key(context, spec, ids, holder, disconnects);
+                    if let Err(failure) = released.await {
+                        context.ui.report(&failure);
+                    }
                 }
                 context.ui.say("Press any key to continue.");
                 let Some(pressed) = stop.run_until_cancelled(context.ui.any_key()).await else {

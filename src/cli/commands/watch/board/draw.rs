@@ -9,7 +9,7 @@ use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::Line;
 use ratatui::widgets::{self, Block, Borders, Cell, Paragraph, Table, TableState, Wrap};
 
-use super::keys::{ON_THE_PANEL, ON_THE_TABLE};
+use super::keys::{HELP, ON_THE_HELP, ON_THE_PANEL, ON_THE_TABLE};
 use super::{Board, RECENT_EVENTS, Row};
 use crate::cli::present::{Page, Part, printable, rows, text, uploads};
 use crate::engine::uploads::{Tracked, UploadState};
@@ -30,6 +30,12 @@ impl Board {
         let [top, middle, bottom] = Layout::vertical(heights).areas(frame.area());
         frame.render_widget(Paragraph::new(header), top);
         frame.render_widget(line(&self.footer_text()).reversed(), bottom);
+        if self.shows_help {
+            let lines = HELP.map(|(keys, meaning)| line(&format!("{keys:9}{meaning}")));
+            let block = Block::new().borders(Borders::TOP).title("Keys ");
+            frame.render_widget(Paragraph::new(Vec::from(lines)).block(block), middle);
+            return;
+        }
         let Some(panel) = &mut self.panel else {
             self.draw_rows(frame, middle);
             return;
@@ -66,7 +72,9 @@ impl Board {
 
     /// Returns the line at the bottom of the screen: the filter and the help for the keys.
     fn footer_text(&self) -> String {
-        if self.panel.is_some() {
+        if self.shows_help {
+            ON_THE_HELP.into()
+        } else if self.panel.is_some() {
             ON_THE_PANEL.into()
         } else if self.is_typing {
             format!("Filter: {}▏ Enter keeps it, Esc clears it", self.filter)

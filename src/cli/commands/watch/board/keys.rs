@@ -1,10 +1,13 @@
 //! Handles the keys that the operator presses on the `watch` screen. A [`Subject`] identifies one
 //! upload in one store. The panel is the view that shows the diagnosis of one upload.
 
+use std::collections::BTreeMap;
+
 use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 
 use super::{Board, Panel, Subject};
-use crate::engine::uploads::Tracked;
+use crate::engine::uploads::{Tracked, UploadState};
+use crate::lock::UploadId;
 
 /// How many rows PageUp and PageDown move.
 const PAGE: isize = 10;
@@ -16,10 +19,25 @@ const WITHOUT_DISCONNECT: bool = false;
 
 /// The key help while the table is shown.
 pub(super) const ON_THE_TABLE: &str =
-    "↑↓ move  Enter diagnose  / filter  r release  d disconnect  q quit";
+    "Enter diagnose  / filter  r release  d disconnect  ? help  q quit";
 /// The key help while the diagnosis panel is open.
 pub(super) const ON_THE_PANEL: &str =
     "↑↓ scroll  Enter read again  r release  d disconnect  Esc back";
+/// The key help while the list of all keys is shown.
+pub(super) const ON_THE_HELP: &str = "Any key goes back";
+/// What `?` shows.
+pub(super) const HELP: [(&str, &str); 10] = [
+    ("↑ ↓ j k", "Select an upload. PageUp, PageDown, Home and End move further."),
+    ("Enter", "Explain the selected upload, as tuslock show does."),
+    ("/", "Filter by a state, or by words of a file name, an id or metadata."),
+    ("Esc", "Clear the filter, or close the explanation."),
+    ("r", "Ask the holder of the selected upload to release it."),
+    ("d", "End the silent connection of the selected upload."),
+    ("R D", "Do the same for every stalled upload. While a filter is set,"),
+    ("", "they act on every upload that the filter shows."),
+    ("q", "Quit."),
+    ("", "r, d, R and D ask first. Answer with y or n."),
+];
 
 /// An action that the operator asked for with a key. The event loop performs the action, because
 /// [`Board`] only keeps the state of the screen.
@@ -28,8 +46,9 @@ pub enum Request {
     Suspend,
     Diagnose(Subject),
     Release {
-        subject: Subject,
-        /// The lock holder that the screen shows. Another holder may have taken the lock since the
+        /// The uploads to release, by the index of their store.
+        uploads: BTreeMap<usize, Vec<UploadId>>,
+        /// The lock holder that the screen shows for a single upload. Another holder may have taken the lock since the
         /// screen was updated. If this field is `Some`, we do not release the lock of that new
         /// holder.
         holder: Option<String>,
@@ -66,6 +85,9 @@ impl Board {
                 _ => None,
             };
         }
+        if std::mem::take(&mut self.shows_help) {
+            return None;
+        }
         if self.is_typing {
             self.edit_filter(key.code);
             return None;
@@ -77,6 +99,9 @@ impl Board {
             KeyCode::Char('/') if self.panel.is_none() => self.is_typing = true,
             KeyCode::Char('r') => return self.release(WITHOUT_DISCONNECT),
             KeyCode::Char('d') => return self.release(WITH_DISCONNECT),
+            KeyCode::Char('R') => return self.release_all(WITHOUT_DISCONNECT),
+            KeyCode::Char('D') => return self.release_all(WITH_DISCONNECT),
+            KeyCode::Char('?') => self.shows_help = true,
             KeyCode::Enter => return self.diagnose(),
             KeyCode::Up | KeyCode::Char('k') => self.move_by(-1),
             KeyCode::Down | KeyCode::Char('j') => self.move_by(1),
@@ -148,6 +173,20 @@ impl Board {
         let is_its_row = |row: &&Tracked| row.status.id == subject.id;
         let row = self.stores[subject.store].rows.iter().find(is_its_row);
         let holder = row.and_then(|row| row.status.lock.as_ref()?.artifact.holder());
-        Some(Request::Release { subject, holder, disconnects })
+        let uploads = [(subject.store, vec![subject.id])].into();
+        Some(Request::Release { uploads, holder, disconnects })
+    }
+
+    /// Returns a request to release every upload that the filter shows, or every stalled upload if
+    /// there is no filter. Returns `None` if there is no such upload, or if the table is hidden.
+    fn release_all(&self, disconnects: bool) -> Option<Request> {
+        let mut uploads = BTreeMap::<_, Vec<_>>::new();
+        for (subject, row) in self.rows() {
+            if !self.filter.trim().is_empty() || row.status.state == UploadState::Stalled {
+                uploads.entry(subject.store).or_default().push(subject.id);
+            }
+        }
+        let can_act = self.panel.is_none() && !uploads.is_empty();
+        can_act.then_some(Request::Release { uploads, holder: None, disconnects })
     }
 }

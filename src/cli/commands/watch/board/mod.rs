@@ -37,6 +37,8 @@ pub struct Board {
     selected: Option<Subject>,
     /// The diagnosis panel. `None` while it is closed.
     panel: Option<Panel>,
+    /// Whether the list of keys covers the table.
+    shows_help: bool,
 }
 
 /// What the screen shows for one store.
@@ -105,6 +107,7 @@ impl Board {
             is_typing: false,
             selected: None,
             panel: None,
+            shows_help: false,
         }
     }
 
