@@ -26,7 +26,7 @@ pub struct Globals {
     pub is_ids_only: bool,
 
     /// Print one JSON object per line
-    #[arg(long, global = true)]
+    #[arg(long, global = true, help_heading = None)]
     pub json: bool,
 
     /// Print only errors

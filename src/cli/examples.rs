@@ -6,7 +6,7 @@ const EXAMPLES: [(&str, &[&str]); 15] = [
     (
         "uploads",
         &[
-            "report.pdf -s /mnt/tus",
+            "report.pdf customer=acme -s /mnt/tus",
             "-s /mnt/tus --summary",
             "tenant-7 --exact -s /mnt/tus --state stalled --ids",
         ],
@@ -14,6 +14,7 @@ const EXAMPLES: [(&str, &[&str]); 15] = [
     (
         "show",
         &[
+            "report.pdf -s /mnt/tus",
             "https://tus.example/files/a66d15bb-f2ad-4caf-89f1-cc110099efdb -s /mnt/tus",
             "24e533e02ec3bc40c387f1a0e460e216 -s tusd:/srv/data --observe 12s",
         ],
@@ -24,7 +25,7 @@ const EXAMPLES: [(&str, &[&str]); 15] = [
             "$ID -s tusd:/srv/data",
             "$ID -s /mnt/tus --disconnect",
             "-s /mnt/tus --stalled-for 5m --dry-run",
-            "$ID -s s3://tus --server http://tus-1:8080/files/ --server http://tus-2:8080/files/",
+            "$ID -s s3://tus --server http://tus-1:8080/files/",
         ],
     ),
     (

@@ -8,6 +8,7 @@ mod context;
 mod each_store;
 mod examples;
 mod failure;
+mod help;
 mod ids;
 mod in_time;
 mod interrupt;
@@ -56,7 +57,7 @@ Exit codes:
   5  doctor or simulate found a problem
   128 + N  interrupted by signal N, after cleaning up; watch and serve then exit 0";
 
-/// List, release, sweep and hold the upload locks of tus servers
+/// Find and free stuck uploads on tus servers, and clear out their stale locks
 #[derive(Parser)]
 #[command(name = "tuslock", version, max_term_width = 100)]
 #[command(after_help = AFTER_HELP, after_long_help = AFTER_LONG_HELP)]
@@ -71,7 +72,7 @@ impl Cli {
     /// Builds the full clap definition, including the help examples and the flags of each provider
     /// in `registry`. A provider is the code for one kind of store.
     fn definition(registry: &Registry) -> clap::Command {
-        examples::add_to(StoreFlags::add_to(Self::command(), registry))
+        help::shorten(examples::add_to(StoreFlags::add_to(Self::command(), registry)))
     }
 
     /// Parses the command-line arguments, including the flags of the providers in `registry`.
@@ -79,7 +80,9 @@ impl Cli {
         args: impl IntoIterator<Item: Into<OsString> + Clone>,
         registry: &Registry,
     ) -> Result<Self, clap::Error> {
-        let matches = Self::definition(registry).try_get_matches_from(args)?;
+        let matches = Self::definition(registry)
+            .try_get_matches_from(args)
+            .map_err(help::suggest_a_command)?;
         let mut cli = Self::from_arg_matches(&matches)?;
         cli.globals.store_flags = StoreFlags::read(&matches, registry);
         cli.globals.store_flags.stores.extend_from_slice(cli.command.stores_as_arguments());

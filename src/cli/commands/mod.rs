@@ -24,7 +24,7 @@ use super::failure::{Exit, Failure};
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// List every lock and stop signal, with its state, owner and age
+    /// List every lock and stop signal, with its state, holder and age
     #[command(visible_alias = "list")]
     Ls(ls::Args),
     /// List and search uploads, locked or not, with their progress and size
@@ -36,7 +36,7 @@ pub enum Command {
     /// Reads the upload's locks, its info file and the size of its data, and looks for a process
     /// that has the data open. Writes nothing.
     Show(show::Args),
-    /// Ask the holder of an upload to release the lock, and wait until the lock is released
+    /// Free a locked upload, so that its client can resume
     ///
     /// Writes the upload's stop signal, and waits until the current holder releases the lock.
     /// Removes the signal on a timeout or Ctrl-C. If a new holder takes the lock, that counts as
@@ -76,9 +76,10 @@ pub enum Command {
     ///
     /// With --server, tuslock acts as a client of running replicas, with scratch uploads of its own.
     ///
-    /// Without it, simulated replicas compete in a temporary folder, or in a scratch area of the store given with --store.
-    /// TUSLOCK_STORE and the config file's default are never used. `--store memory:` runs the S3
-    /// protocol against a simulated bucket, on virtual time. Exits with 5 if it finds a violation.
+    /// Without it, simulated replicas compete in a temporary folder, or in a scratch area of the
+    /// store given with --store. TUSLOCK_STORE and the config file's default are never used.
+    /// `--store memory:` runs the S3 protocol against a simulated bucket, on virtual time. Exits
+    /// with 5 if it finds a violation.
     Simulate(simulate::Args),
     /// Check whether a store is suitable for locking
     ///

@@ -47,9 +47,10 @@ impl StoreFlags {
             .long(STORE)
             .value_name("STORE")
             .action(ArgAction::Append)
-            .help_heading(HEADING)
+            .help_heading(None)
             .display_order(0)
-            .help(format!("{examples}, or a name from the config file [env: TUSLOCK_STORE]"));
+            .help("A folder, a bucket, or a name from the config file")
+            .long_help(format!("{examples}, or a name from the config file [env: TUSLOCK_STORE]"));
         definition.arg(&store).mut_subcommands(|command| command.arg(&store))
     }
 
