@@ -45,14 +45,10 @@ fn the_man_pages_are_current() {
 #[test]
 fn the_completions_are_current() {
     assert_up_to_date("completions", |folder| {
-        for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {
-            clap_complete::generate_to(
-                shell,
-                &mut Cli::definition(&Registry::builtin()),
-                "tuslock",
-                folder,
-            )
-            .unwrap();
+        for (shell, name) in
+            [(Shell::Bash, "tuslock.bash"), (Shell::Zsh, "_tuslock"), (Shell::Fish, "tuslock.fish")]
+        {
+            fs::write(folder.join(name), super::completion::script(shell).unwrap()).unwrap();
         }
     });
 }

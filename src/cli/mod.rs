@@ -4,6 +4,7 @@
 mod args;
 mod audit;
 mod commands;
+mod completion;
 mod context;
 mod each_store;
 mod examples;
@@ -99,6 +100,7 @@ pub fn main(registry: Registry) -> i32 {
     if supervise::is_supervisor() {
         return supervise::main().code();
     }
+    completion::answer_the_shell(&registry);
     let cli = match Cli::read(std::env::args_os(), &registry) {
         Ok(cli) => cli,
         Err(usage) => {

@@ -2,9 +2,9 @@
 
 use clap_complete::Shell;
 
-use crate::cli::Cli;
+use crate::cli::completion;
 use crate::cli::context::Context;
-use crate::cli::failure::Exit;
+use crate::cli::failure::{Exit, Failure};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -13,10 +13,9 @@ pub struct Args {
 }
 
 /// Runs `tuslock completions`: prints the completion script for the chosen shell.
-pub fn run(args: &Args, context: &Context) -> Exit {
-    let mut script = Vec::new();
-    let mut definition = Cli::definition(&context.registry);
-    clap_complete::generate(args.shell, &mut definition, "tuslock", &mut script);
+pub fn run(args: &Args, context: &Context) -> Result<Exit, Failure> {
+    let script =
+        completion::script(args.shell).map_err(|it| Failure::io("write the script", it))?;
     context.ui.raw(&String::from_utf8_lossy(&script));
-    Exit::Done
+    Ok(Exit::Done)
 }

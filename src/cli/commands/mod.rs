@@ -147,7 +147,7 @@ impl Command {
             Self::Doctor(args) => doctor::run(args, context).await,
             Self::Stores => stores::run(context).await,
             Self::Demo => Box::pin(demo::run(context)).await,
-            Self::Completions(args) => Ok(completions::run(&args, context)),
+            Self::Completions(args) => completions::run(&args, context),
         }
     }
 }

@@ -17,7 +17,7 @@ use super::context::Context;
 use super::failure::Failure;
 use super::present::Suggestions;
 use crate::lock::Policy;
-use crate::store::{Address, Options, Provider, Setting, SettingKind};
+use crate::store::{Address, Options, Provider, Registry, Setting, SettingKind};
 use crate::sys::descriptors;
 
 impl Context {
@@ -236,4 +236,11 @@ fn is_same_store(first: &StoreSpec, second: &StoreSpec) -> bool {
 
 fn one_store_only() -> Failure {
     Failure::usage("this command works on one store", "give --store once")
+}
+
+/// Returns the names of the stores in the config file, or none if that file cannot be read.
+pub fn store_names(config: Option<PathBuf>, registry: &Registry) -> Vec<String> {
+    let named = config.or(variable("TUSLOCK_CONFIG").map(PathBuf::from));
+    let config = Config::load(named.as_deref(), registry).unwrap_or_default();
+    config.stores.into_keys().collect()
 }
