@@ -1,6 +1,8 @@
 //! Runs the operator's command under a hold, and releases the hold after all the command's
 //! processes end. A hold is a set of locks that keeps servers away from uploads.
 
+use std::path::Path;
+
 use futures::FutureExt;
 use nix::sys::signal::Signal;
 
@@ -12,6 +14,8 @@ use crate::cli::present::count;
 use crate::cli::supervise::{CommandEnd, CommandOutcome, Job, Supervisor, Survivors};
 use crate::engine::hold::{Denied, Hold};
 use crate::lock::Refusal;
+
+const SHELLS: [&str; 8] = ["sh", "ash", "bash", "dash", "fish", "ksh", "tcsh", "zsh"];
 
 impl Holding<'_> {
     /// Runs the command through the [`Supervisor`] process, and then releases the hold. If one of
@@ -49,6 +53,13 @@ impl Holding<'_> {
         supervisor: &mut Supervisor,
     ) -> Result<CommandEnd, Failure> {
         let context = self.context;
+        if self.runs_a_shell() {
+            context.ui.note_aside(&format!(
+                "This shell runs under the hold {} on {}. Servers are kept out until you leave the shell with exit.",
+                hold.id(),
+                count(self.ids.len(), "upload")
+            ));
+        }
         // Write out our pending messages, so that they appear before the command's output.
         context.ui.streams().settle_messages();
         if let Some((id, loss)) = hold.lost().now_or_never() {
@@ -75,6 +86,14 @@ impl Holding<'_> {
             context.interrupt.raise(signal);
         }
         Ok(ran)
+    }
+
+    /// Whether the command is a shell in which the operator will type.
+    fn runs_a_shell(&self) -> bool {
+        let Some((program, arguments)) = self.args.command.split_first() else { return false };
+        let name = Path::new(program).file_name().unwrap_or_default();
+        let has_a_script = arguments.iter().any(|it| !it.as_encoded_bytes().starts_with(b"-"));
+        SHELLS.iter().any(|shell| name == *shell) && !has_a_script && self.context.ui.can_ask()
     }
 
     /// Returns the command's exit status, or an error if the command could not run to its end.
@@ -131,6 +150,9 @@ impl Holding<'_> {
         let status = status?;
         let ui = &self.context.ui;
         match released {
+            Ok(Ok(())) if self.runs_a_shell() => {
+                ui.note_aside(&format!("You have left the hold {id}."))
+            }
             Ok(Ok(())) => {}
             Ok(Err(
                 denied @ Denied {
