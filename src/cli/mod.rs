@@ -27,7 +27,7 @@ mod values;
 use std::ffi::OsString;
 use std::io::{self, Write};
 use std::sync::Arc;
-use std::thread;
+use std::{panic, thread};
 
 use clap::{CommandFactory, FromArgMatches, Parser};
 use nix::sys::signal::{SigSet, Signal};
@@ -108,11 +108,28 @@ pub fn main(registry: Registry) -> i32 {
             return usage.exit_code();
         }
     };
+    explain_a_lack_of_threads();
     let exit = run(cli, registry).unwrap_or_else(|cause| {
         writeln!(io::stderr(), "error: cannot start: {cause}\nhint: check ulimit -n and -u").ok();
         Exit::Incomplete
     });
     exit.code()
+}
+
+/// Reports it as an error when the system refuses one more thread. tokio and the terminal libraries
+/// panic then, and offer no way to get an error instead. The command still fails and cleans up.
+fn explain_a_lack_of_threads() {
+    let usual_hook = panic::take_hook();
+    panic::set_hook(Box::new(move |panic| match panic.payload_as_str() {
+        Some(cause) if cause.contains("spawn") && cause.contains("thread") => {
+            writeln!(
+                io::stderr(),
+                "error: {cause}\nhint: raise ulimit -u, or the container's limit on pids"
+            )
+            .ok();
+        }
+        _ => usual_hook(panic),
+    }));
 }
 
 /// Runs the parsed command, restores the terminal, and returns how the command ended. Fails only if
