@@ -4,14 +4,16 @@
 mod http;
 mod job;
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
 use parking_lot::Mutex;
+use rustix::net::sockopt::set_ipv6_v6only;
 use serde_json::json;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, TcpSocket};
 
 use self::http::Site;
 use self::job::{Job, Task};
@@ -20,6 +22,9 @@ use crate::cli::audit::Audit;
 use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::settings::Use;
+
+/// How many connections may wait to be accepted.
+const BACKLOG: u32 = 128;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -54,7 +59,7 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let (host, port) = match text.rsplit_once(':') {
         None => (Ipv4Addr::LOCALHOST, text),
         Some(("localhost", port)) => (Ipv4Addr::LOCALHOST, port),
-        Some(("", port)) => (Ipv4Addr::UNSPECIFIED, port),
+        Some(("", port)) => return format!("[::]:{port}").parse().map_err(|_| FORM),
         Some(_) => return text.parse().map_err(|_| FORM),
     };
     Ok(SocketAddr::from((host, port.parse().map_err(|_| FORM)?)))
@@ -98,13 +103,27 @@ async fn listen(address: SocketAddr, context: &Context) -> Result<TcpListener, F
         let message = format!("cannot listen on {address}: {cause}");
         Failure::new(Exit::Incomplete, message, "choose another address with --listen")
     };
-    let listener = TcpListener::bind(address).await.map_err(failed)?;
+    let listener = bind(address).await.map_err(failed)?;
     let address = listener.local_addr().map_err(failed)?;
     context.interrupt.listen()?;
     context.ui.say(&format!("Serving http://{address}/metrics"));
     context.ui.json(&json!({"type": "listening", "address": address}));
     context.ui.flush();
     Ok(listener)
+}
+
+/// Binds the socket. `[::]` accepts IPv4 too, and only IPv4 on a system that has no IPv6.
+async fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    if address.ip() != Ipv6Addr::UNSPECIFIED {
+        return TcpListener::bind(address).await;
+    }
+    let Ok(socket) = TcpSocket::new_v6() else {
+        return TcpListener::bind((Ipv4Addr::UNSPECIFIED, address.port())).await;
+    };
+    set_ipv6_v6only(&socket, false)?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(address)?;
+    socket.listen(BACKLOG)
 }
 
 #[cfg(test)]
@@ -116,7 +135,7 @@ mod tests {
         for (typed, meant) in [
             ("80", "127.0.0.1:80"),
             (" localhost:80", "127.0.0.1:80"),
-            (":80", "0.0.0.0:80"),
+            (":80", "[::]:80"),
             ("[::1]:80", "[::1]:80"),
         ] {
             assert_eq!(address(typed).unwrap().to_string(), meant);
