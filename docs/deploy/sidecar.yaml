@@ -15,8 +15,7 @@
   value:
     name: tuslock
     image: tuslock:0.1.0
-    # [::] accepts IPv6 and IPv4. If the nodes' kernel has no IPv6, write ":9747".
-    args: ["serve", "--listen", "[::]:9747", "--sweep-every", "5m", "--max-delete", "50000"]
+    args: ["serve", "--listen", ":9747", "--sweep-every", "5m", "--max-delete", "50000"]
     ports:
       - {name: tuslock, containerPort: 9747}
     envFrom:

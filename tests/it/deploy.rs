@@ -33,8 +33,8 @@ fn args_in(name: &str, command: &str, site: &Site) -> String {
     format!("{command}{}", rest.lines().next().unwrap())
         .replace("/var/log/tuslock/", &scratch)
         .replace("/var/lib/tuslock/", &scratch)
-        // `Sidecar` chooses the address. The `]` has gone with that of the list.
-        .replace("--listen [:::9747", "")
+        // `Sidecar` chooses the address.
+        .replace("--listen :9747", "")
 }
 
 /// An example's command, with a config file that names the site.
@@ -147,7 +147,7 @@ fn the_manifests_are_restricted_and_the_sidecar_leaves_the_server_alone() {
     // The first container is the default one, and `-` means the end of the list.
     assert!(sidecar.contains("path: /spec/template/spec/containers/-\n"));
     assert!(!sidecar.contains("prometheus.io"));
-    assert!(sidecar.contains(r#""--listen", "[::]:9747""#));
+    assert!(sidecar.contains(r#""--listen", ":9747""#));
 }
 
 #[tokio::test]
