@@ -34,7 +34,7 @@
 //!   process pauses for a random time while it takes the lock, and that prevents the conflict only
 //!   if the pause is longer than the store's latency.
 //!
-//! `docs/safety.md` has the details.
+//! `docs/dev/guards.md` has the details.
 //!
 //! # Example
 //!

@@ -44,8 +44,7 @@ impl Sighting<'_> {
         let (problem, hint) = match self.provider {
             None => (
                 "is not a store that tuslock supports",
-                "use that server's own tools; docs/compatibility.md lists the supported servers"
-                    .into(),
+                "use that server's own tools; docs/servers.md lists the supported servers".into(),
             ),
             Some(_) if given.folder() == Some(&self.sign.store) => {
                 ("names the wrong server", format!("name the store as {}", self.address()))
