@@ -127,14 +127,16 @@ fn draw_table(frame: &mut Frame, area: Rect, rows: &[Row], position: usize) {
     let id_width = if area.width >= MIN_WIDTH_FOR_WHOLE_IDS { 36 } else { 8 };
     let longest_state = rows.iter().map(|(_, row)| row.status.state.as_str().len()).max();
     let state_width = longest_state.unwrap_or(0).max("uploading".len()) as u16;
+    let holders = rows.iter().skip(first).take(rows_per_page).filter_map(|(_, row)| holder(row));
+    let holder_width = holders.map(|holder| line(&holder).width()).max().unwrap_or(0);
     let widths = [
         Length(state_width),
         Length(id_width),
         Fill(1),
         Length(4),
-        Length(12),
+        Length(13),
         Length(7),
-        Length(15),
+        Length(holder_width.max("HOLDER".len()) as u16),
     ];
     let table = Table::new(visible, widths)
         .header(widgets::Row::new(HEADINGS).bold())
@@ -148,7 +150,8 @@ fn draw_table(frame: &mut Frame, area: Rect, rows: &[Row], position: usize) {
 }
 
 /// Returns the table row for one upload, with one cell for each of the `HEADINGS`.
-fn cells(Tracked { status, rate, .. }: &Tracked) -> widgets::Row<'static> {
+fn cells(row: &Tracked) -> widgets::Row<'static> {
+    let Tracked { status, rate, .. } = row;
     let color = match status.state {
         state if state == UploadState::Stalled || state.is_a_silent_failure() => Color::Red,
         UploadState::Uploading => Color::Green,
@@ -163,8 +166,12 @@ fn cells(Tracked { status, rate, .. }: &Tracked) -> widgets::Row<'static> {
         cell_or_dash(uploads::percent(status)),
         cell_or_dash(rate.map(|rate| format!("{}/s", HumanBytes(rate)))),
         cell_or_dash(status.idle().map(|idle| Span(idle).to_string())),
-        cell_or_dash(status.lock.as_ref().and_then(|lock| rows::holder(&lock.artifact))),
+        cell_or_dash(holder(row)),
     ])
+}
+
+fn holder(row: &Tracked) -> Option<String> {
+    rows::holder(&row.status.lock.as_ref()?.artifact)
 }
 
 /// Returns the two lines below the table: the id and title of the selected upload, and notes about
