@@ -19,7 +19,10 @@ const STORY: [(&str, &[&str]); 8] = [
     ("A ticket says that report.pdf is stuck. Which upload is that?", &["uploads", "report"]),
     ("Who has it locked, and what else is there?", &["ls"]),
     ("Why is it stuck, and what should we do?", &["show", "report.pdf"]),
-    ("Free it, so that its client can resume.", &["release", STALLED]),
+    (
+        "Free it. The holder in this demo has no connection, so we need no --disconnect.",
+        &["release", STALLED],
+    ),
     ("Clear out the locks that a crash left.", &["sweep", "--yes"]),
     ("Where has the space gone?", &["uploads", "--summary"]),
     ("Delete what was abandoned a week ago.", &["prune", "--all", "--idle-for", "7d", "--yes"]),
