@@ -40,8 +40,7 @@ const WAIT_BEFORE_A_DISCONNECT: Duration = Duration::from_secs(5);
 #[derive(clap::Args, Default)]
 #[command(group = ArgGroup::new("subject").required(true).args(["ids", "stalled_for"]))]
 pub struct Args {
-    /// An upload id, or a URL, path or log line that contains an id; use - to read these from
-    /// stdin, one per line
+    /// An upload id, or a URL, path or log line that contains one; - reads these from stdin
     #[arg(value_name = "ID")]
     ids: Vec<String>,
 
@@ -50,8 +49,7 @@ pub struct Args {
     #[arg(long, value_name = "T", value_parser = args::positive_duration)]
     stalled_for: Option<Duration>,
 
-    /// How long to wait for the holder to release the lock [default: 60s, or 5s before a
-    /// disconnect]
+    /// How long to wait for the holder [default: 60s, or 5s before a disconnect]
     #[arg(long, value_name = "T", value_parser = args::duration)]
     wait: Option<Duration>,
 
