@@ -162,6 +162,7 @@ async fn an_expired_hold_is_said_to_block_until_a_sweep_or_another_hold_ends_it(
     let diagnosis = site.diagnosis("a").await;
     assert_eq!(diagnosis["verdict"], "operator-hold", "{diagnosis}");
     assert!(diagnosis["next"].as_str().unwrap().starts_with("tuslock sweep"));
+    site.run("release a").await.exits(3).on_stderr("tuslock sweep a");
 
     site.run("hold b -- true").await.exits(0);
     site.run("sweep").await.exits(0).on_stdout("Removed 1");

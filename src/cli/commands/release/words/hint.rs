@@ -9,7 +9,7 @@ use super::Answers;
 use crate::cli::next_step::{self, Adviser, Tried};
 use crate::engine::release::{Activity, Harm, ReleaseOutcome, ReleasePlan, WhyNotDisconnected};
 use crate::error::Hint;
-use crate::lock::{Match, UploadId};
+use crate::lock::{Match, State, UploadId};
 use crate::store::ErrorKind;
 
 const END_IT_ELSEWHERE: &str = "end the client's connection at the proxy, or restart that server";
@@ -59,6 +59,12 @@ impl Failed<'_> {
                 "use that server's own tools; --force would remove the lock".into()
             }
             ReleaseOutcome::Obstructed => self.adviser.release("to remove it", &["--force"]),
+            ReleaseOutcome::OperatorHold(_)
+                if self.plan.targets.iter().all(|it| it.verdict.state == State::Stale) =>
+            {
+                let sweep = self.answers.suggestions.command("sweep", Some(self.plan.id.as_str()), &[]);
+                Hint::command("the hold has expired. To remove it", &sweep)
+            }
             ReleaseOutcome::OperatorHold(_) => {
                 "ask its owner; unhold ends a durable hold, and release --force ends any hold"
                     .into()
