@@ -132,7 +132,7 @@ async fn ls_finds_the_uploads_that_are_not_moving() {
     let ran = site.run("ls --json --stalled-for 15m").await.exits(4).on_stderr("1 locked upload");
     assert_eq!(ran.column("id"), [id(1).as_str()]);
     assert_eq!(ran.record("artifact")["upload"]["percent"], 30.0);
-    site.run("ls --uploads").await.exits(0).on_stdout("report.pdf: 300 B of 1000 B (30%)");
+    site.run("ls --uploads").await.exits(0).on_stdout("30%").on_stdout("report.pdf");
 }
 
 async fn a_cloud_upload_is_read_from_its_prefix(backend: Backend) {

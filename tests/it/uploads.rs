@@ -106,7 +106,7 @@ async fn filters_orders_and_the_summary_go_by_idle_time_and_size() {
         assert_eq!(uploads(&site, &format!("--ids --sort {order}")).await.stdout, expected);
     }
     let summary = uploads(&site, "--summary").await.exits(0);
-    summary.on_stdout("idle for 7d: 1 upload, 300 B").on_stdout("3 uploads, 1.37 KiB in");
+    summary.on_stdout("idle for 7d or more  1        300 B").on_stdout("3 uploads, 1.37 KiB in");
 }
 
 #[tokio::test]

@@ -1,6 +1,8 @@
 //! A table with exactly one line for each row. If the terminal is too narrow, the table abbreviates
 //! its ids, and then cuts its file names and notes.
 
+use std::collections::HashMap;
+
 use console::{measure_text_width, truncate_str};
 
 use super::TABLE_PART;
@@ -116,14 +118,11 @@ impl List {
     /// Returns the width of each column in a terminal that is `limit` characters wide. A column
     /// that is left out has the width 0.
     fn widths(&self, limit: Option<usize>) -> Vec<usize> {
-        let (mut widths, mut short_id) = (vec![0; self.columns.len()], 0);
+        let mut widths = vec![0; self.columns.len()];
         for row in &self.rows {
             for (((text, _), column), width) in row.cells().zip(&self.columns).zip(&mut widths) {
                 if !column.is_text() || !matches!(text, "" | "-") {
                     *width = measure_text_width(text).max(column.heading().len()).max(*width);
-                }
-                if let Column::Id = column {
-                    short_id = measure_text_width(abbreviated(text)).max(short_id);
                 }
             }
         }
@@ -136,9 +135,9 @@ impl List {
         let texts = Vec::from_iter((0..widths.len()).filter(|&it| self.columns[it].is_text()));
         let text_width: usize = texts.iter().map(|&index| widths[index]).sum();
         if excess(&widths) > text_width.saturating_sub(ROOM_FOR_TEXT)
-            && let [Column::Id, ..] = self.columns[..]
+            && let Some(width) = self.width_of_short_ids()
         {
-            widths[0] = short_id.max(Column::Id.heading().len());
+            widths[0] = width;
         }
         for _ in 0..excess(&widths) {
             match texts.iter().max_by_key(|&&index| widths[index]) {
@@ -147,6 +146,19 @@ impl List {
             }
         }
         widths
+    }
+
+    /// Returns the width of the first column with abbreviated ids. Returns `None` if that column
+    /// has no ids, or if two different ids would look the same.
+    fn width_of_short_ids(&self) -> Option<usize> {
+        let [Column::Id, ..] = self.columns[..] else { return None };
+        let mut whole_ids = HashMap::new();
+        for (id, _) in self.rows.iter().filter_map(|row| row.cells().next()) {
+            if *whole_ids.entry(abbreviated(id)).or_insert(id) != id {
+                return None;
+            }
+        }
+        whole_ids.into_keys().chain([Column::Id.heading()]).map(measure_text_width).max()
     }
 }
 
@@ -181,6 +193,15 @@ mod tests {
         assert_eq!(abbreviated(&format!("team/7/{ID}+part")), "team/7/85d3c383");
         let chosen = "tenant-7-and-a-name-that-the-application-chose";
         assert_eq!(abbreviated(chosen), chosen);
+    }
+
+    #[test]
+    fn ids_that_would_look_the_same_stay_whole() {
+        let mut list = List::new(&[Column::Id, Column::File]);
+        for id in [ID, &ID[..SHORT_ID]] {
+            list.push(vec![id.into(), "x".repeat(90).into()]);
+        }
+        assert!(list.render(Some(80)).collect::<String>().contains(ID));
     }
 
     #[test]

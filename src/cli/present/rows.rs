@@ -6,7 +6,9 @@ use indicatif::HumanBytes;
 
 use super::{Cell, Column};
 use crate::engine::Finding;
-use crate::lock::{Artifact, Kind, Owner, Span, State, Timestamp, Upload, Verdict};
+use crate::lock::{
+    Artifact, Evidence, KernelLock, Kind, Owner, Span, State, Timestamp, Upload, Verdict,
+};
 
 /// The columns with which every table of findings begins.
 pub const COLUMNS: [Column; 4] =
@@ -58,9 +60,14 @@ pub fn note(artifact: &Artifact, verdict: &Verdict) -> String {
     // After the semicolon, a reason has the artifact's age and the limits for it.
     let brief = verdict.reason.split("; written ").next().unwrap_or_default();
     let time_left = artifact.expires_at().filter(|&at| at >= artifact.seen_at);
+    let has_lost_its_lock = matches!(
+        artifact.evidence,
+        Evidence::Writer(_) | Evidence::Kernel(KernelLock::DataOnly(_))
+    );
     match (verdict.state, artifact.owners(), time_left) {
         (State::Held, [], Some(end)) => format!("{} left", Span(end.since(artifact.seen_at))),
-        (State::Held, [], None) if artifact.pid().is_some() && !verdict.is_orphaned => "-".into(),
+        _ if verdict.is_orphaned => "the holder is gone".into(),
+        (State::Held, [], None) if artifact.pid().is_some() && !has_lost_its_lock => "-".into(),
         (State::Held, owners @ [_, ..], _) => {
             let describe = |owner: &Owner| {
                 let reason = owner.reason.as_ref().map(|it| format!(": {it}")).unwrap_or_default();

@@ -16,6 +16,8 @@ use crate::store::{Error, Profile};
 /// The maximum width of a file name or of the metadata in a table. A client may send megabytes of
 /// metadata. The JSON output is not shortened.
 const NOTE_WIDTH: usize = 120;
+/// More entries of metadata than this cannot fit into that width.
+const MAX_ENTRIES: usize = 30;
 
 /// The JSON record of an upload.
 #[derive(Serialize)]
@@ -107,6 +109,11 @@ pub fn table(statuses: &[UploadStatus]) -> List {
         File,
         Note("DETAILS"),
     ]);
+    let common = statuses.iter().map(entries_of).reduce(|mut common, entries| {
+        common.retain(|entry| entries.contains(entry));
+        common
+    });
+    let common = common.unwrap_or_default();
     for status in statuses {
         table.push(vec![
             status.id.as_str().into(),
@@ -115,7 +122,7 @@ pub fn table(statuses: &[UploadStatus]) -> List {
             size(status).into(),
             status.idle().into(),
             title(status).into(),
-            details(status).into(),
+            details(status, &common).into(),
         ]);
     }
     table
@@ -147,16 +154,22 @@ pub fn title(status: &UploadStatus) -> String {
 }
 
 /// Returns the last column of an upload's row, which has its owner key and its other metadata. If
-/// the upload's state is unknown, the column first says why.
-fn details(status: &UploadStatus) -> Option<String> {
+/// the upload's state is unknown, the column first says why. The `common` entries come last, because
+/// the end of the column may be cut off.
+fn details(status: &UploadStatus, common: &[String]) -> Option<String> {
     let doubtful_lock = status.lock.as_ref().filter(|_| status.state == UploadState::Unknown);
     let mut parts = Vec::from_iter(doubtful_lock.map(|lock| lock.verdict.reason.clone()));
-    if let Some(info) = status.info() {
-        let owner_key = info.owner_key.as_ref().map(|key| format!("owner_key={key}"));
-        let entries = Vec::from_iter(owner_key.into_iter().chain(other_metadata(info)));
-        parts.extend((!entries.is_empty()).then(|| shortened(&entries.join(", "))));
-    }
+    let mut entries = entries_of(status);
+    entries.sort_by_key(|entry| common.contains(entry));
+    parts.extend((!entries.is_empty()).then(|| shortened(&entries.join(", "))));
     (!parts.is_empty()).then(|| parts.join("; "))
+}
+
+/// Returns the upload's owner key and the first entries of its other metadata, as `key=value`.
+fn entries_of(status: &UploadStatus) -> Vec<String> {
+    let Some(info) = status.info() else { return Vec::new() };
+    let owner_key = info.owner_key.as_ref().map(|key| format!("owner_key={key}"));
+    owner_key.into_iter().chain(other_metadata(info)).take(MAX_ENTRIES).collect()
 }
 
 /// Returns each entry of the upload's metadata as `key=value`, except the file name.

@@ -77,20 +77,20 @@ fn is_swept(line: &str) -> bool {
     is_record || line.contains("  removed  ") || line.contains("  would-remove  ")
 }
 
-/// In a table of artifacts, the padding from the owner or the age on depends on masked values.
+/// In a table of locks, the padding after the state or the outcome depends on masked values.
 fn mask_row(line: &str) -> String {
     static ROW: LazyLock<Regex> = LazyLock::new(|| {
-        let kind = "KIND|lock|stop|mutex|leftover|foreign";
         let state = "STATE|held|free|pending|stale|unknown|foreign";
-        regex(&format!("^(.+?  (?:{kind})  +(?:(?:{state})  +)?)(.*)$"))
+        let outcome = "OUTCOME|removed|would-remove|kept|busy|changed|gone|failed";
+        regex(&format!(r"^(\S+  +(?:{state}|{outcome})  +)(.*)$"))
     });
     static MEASURED: LazyLock<Regex> = LazyLock::new(|| regex("^SPAN$"));
-    static RANDOM_HOLDER: LazyLock<Regex> = LazyLock::new(|| regex("^[0-9a-f]{8}$"));
+    static RANDOM_HOLDER: LazyLock<Regex> = LazyLock::new(|| regex("^server [0-9a-f]{8}$"));
     let Some(row) = ROW.captures(line) else { return line.into() };
     let cells = row[2].split("  ").map(str::trim).filter(|cell| !cell.is_empty());
     let cells = cells.map(|cell| match cell {
         _ if MEASURED.is_match(cell) => "<span>",
-        _ if RANDOM_HOLDER.is_match(cell) => "<holder>",
+        _ if RANDOM_HOLDER.is_match(cell) => "server <holder>",
         _ => cell,
     });
     format!("{}{}", &row[1], cells.collect::<Vec<_>>().join("  "))
