@@ -33,19 +33,17 @@ impl Term {
     /// empty term matches nothing, because it usually comes from a shell variable that is not set.
     pub fn matches(&self, id: &UploadId, upload: Option<&Upload>, extent: Extent) -> bool {
         let text = self.0.as_str();
-        // A file name can have an `=` too, so we also look for the whole text in every value.
-        let entry = text.split_once('=').map(|(key, value)| (key.trim_end(), value.trim_start()));
-        let matches_entry = |(key, value): (&str, &str)| {
-            let value = normalize(value);
-            let is_the_entry = |(wanted_key, wanted): (&str, &str)| {
-                normalize(key) == wanted_key && extent.finds(wanted, &value)
-            };
-            extent.finds(text, &value) || entry.is_some_and(is_the_entry)
-        };
         let info = upload.and_then(|upload| upload.info.as_ref().ok());
+        let entries = || info.into_iter().flat_map(UploadInfo::entries_for_search);
+        // If the upload lacks the key, the `=` may be a part of a file name or of another value.
+        if let Some((wanted_key, wanted)) = text.split_once('=')
+            && let Some((_, value)) = entries().find(|(key, _)| normalize(key) == wanted_key.trim())
+        {
+            return extent.finds(wanted.trim(), &normalize(value));
+        }
         !text.is_empty()
             && (extent.finds_in_id(text, &normalize(id.as_str()))
-                || info.into_iter().flat_map(UploadInfo::entries_for_search).any(matches_entry))
+                || entries().any(|(_, value)| extent.finds(text, &normalize(value))))
     }
 }
 

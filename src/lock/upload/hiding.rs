@@ -53,7 +53,8 @@ impl UploadInfo {
         let metadata = self.metadata.iter().map(|(key, value)| {
             (key.as_str(), self.secrets.metadata.get(key).unwrap_or(value).as_str())
         });
-        metadata.chain(owner_key.map(|value| ("owner_key", value.as_str())))
+        // The owner key comes first, because a client could send metadata with the same key.
+        owner_key.map(|value| ("owner_key", value.as_str())).into_iter().chain(metadata)
     }
 
     /// Returns a copy that is safe to store permanently. The only metadata in the copy is the file
