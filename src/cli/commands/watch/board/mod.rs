@@ -146,13 +146,15 @@ impl Board {
     /// making progress stay in id order, so that their rows do not jump around.
     fn rows(&self) -> Vec<Row<'_>> {
         let filter = UploadFilter::for_terms(self.filter.split_whitespace());
+        let is_named =
+            |state: &UploadState| state.as_str().eq_ignore_ascii_case(self.filter.trim());
+        let state = UploadState::ALL.into_iter().find(is_named);
         let mut rows = Vec::new();
         for (store, part) in self.stores.iter().enumerate() {
             for row in &part.rows {
                 let status = &row.status;
-                let filter_names_state =
-                    status.state.as_str().eq_ignore_ascii_case(self.filter.trim());
-                if filter_names_state || filter.has_text(&status.id, status.upload.as_ref()) {
+                let has_text = || filter.has_text(&status.id, status.upload.as_ref());
+                if state.map_or_else(has_text, |state| state == status.state) {
                     rows.push((Subject { store, id: status.id.clone() }, row));
                 }
             }
