@@ -36,12 +36,23 @@ pub fn script(shell: Shell) -> io::Result<Vec<u8>> {
 
 /// If a completion script has started this process, prints the candidates and exits.
 pub fn answer_the_shell(registry: &Registry) {
-    CompleteEnv::with_factory(|| with_completers(registry)).var(VARIABLE).complete();
+    if env::var_os(VARIABLE).is_none() {
+        return;
+    }
+    let args = as_the_command_will_get_them(env::args_os().collect());
+    let words = args.iter().skip_while(|word| *word != "--").skip(1);
+    let completer = CompleteEnv::with_factory(|| with_completers(registry, words.clone()));
+    match completer.var(VARIABLE).try_complete(&args, env::current_dir().ok().as_deref()) {
+        Ok(true) => process::exit(0),
+        Ok(false) => {}
+        Err(error) => error.exit(),
+    }
 }
 
-fn with_completers(registry: &Registry) -> Command {
+/// Returns the definition of the command line, with completers that fit the `typed` words.
+fn with_completers<'a>(registry: &Registry, typed: impl Iterator<Item = &'a OsString>) -> Command {
     let definition = Cli::definition(registry);
-    let typed = definition.clone().ignore_errors(true).try_get_matches_from(typed_words());
+    let typed = definition.clone().ignore_errors(true).try_get_matches_from(typed);
     let typed = typed.unwrap_or_default();
     let config = typed.try_get_one::<PathBuf>("config").ok().flatten().cloned();
     let names = settings::store_names(config.clone(), registry);
@@ -73,16 +84,21 @@ fn starting_with(start: &OsStr, words: Vec<String>) -> impl Iterator<Item = Comp
     words.into_iter().filter(move |word| word.starts_with(&start)).map(CompletionCandidate::new)
 }
 
-/// Returns the words of the command line. bash splits a word at `:` and `=`, and we undo that.
-fn typed_words() -> Vec<OsString> {
-    let (mut words, mut follows_a_split) = (Vec::<OsString>::new(), false);
-    for word in env::args_os().skip_while(|word| word != "--").skip(1) {
-        let is_a_split = word == ":" || word == "=";
-        match words.last_mut() {
-            Some(last) if is_a_split || follows_a_split => last.push(word),
-            _ => words.push(word),
+/// Removes the quotes from `words`, and joins the words that bash has split at `:` and `=`.
+///
+/// The shell names the word to complete by its position. So we fill each gap with a harmless flag.
+fn as_the_command_will_get_them(mut words: Vec<OsString>) -> Vec<OsString> {
+    let last = words.len().saturating_sub(1);
+    for word in &mut words[..last] {
+        if let Some([unquoted]) = word.to_str().and_then(shlex::split).as_deref() {
+            *word = unquoted.into();
         }
-        follows_a_split = is_a_split;
+    }
+    for split in (1..last.saturating_sub(1)).rev() {
+        if words[split] == ":" || words[split] == "=" {
+            let parts = Vec::from_iter(words.splice(split..=split + 1, ["-v".into(), "-v".into()]));
+            words[split - 1].extend(parts);
+        }
     }
     words
 }
