@@ -135,7 +135,9 @@ async fn java_peer_paths_are_found_near_matches_are_named_and_a_concatenation_is
     );
 
     let one_wrong = format!("z{}", &id[1..]);
-    for text in ["Report.pdf", &id[..7], &id[1..], &one_wrong] {
+    assert_eq!(site.diagnosis("Report.pdf").await["id"], id);
+    site.run("release Report.pdf --no-wait").await.fails(2, id);
+    for text in [&id[..7], &id[1..], &one_wrong] {
         let diagnosis = site.diagnosis(text).await;
         assert_eq!(diagnosis["verdict"], "no-such-upload");
         assert_eq!(diagnosis["near_matches"], json!([id]), "{text}");

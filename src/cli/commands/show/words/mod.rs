@@ -93,9 +93,14 @@ impl Shown<'_> {
             let covered = count(uploads.len(), "upload");
             field(&mut page, "Hold", format!("{} on {covered}: {}", owner.hold, listed(uploads)));
         }
-        field(&mut page, "Upload", id.as_str());
+        if self.is_a_common_name {
+            field(&mut page, "File", self.pasted);
+        } else {
+            field(&mut page, "Upload", id.as_str());
+        }
         field(&mut page, "Store", &self.profile.name);
         match upload {
+            _ if self.is_a_common_name => {}
             Ok(Some(upload)) => add_upload(&mut page, upload, self.now),
             Ok(None) if matches!(self.examination.diagnosis, Diagnosis::Unseen(_)) => {
                 field(&mut page, "Progress", "cannot be seen from here");
@@ -250,6 +255,9 @@ fn add_upload(page: &mut Page, upload: &Upload, now: Timestamp) {
 fn add_finding(page: &mut Page, profile: &Profile, finding: &Finding) {
     let Finding { artifact, verdict, .. } = finding;
     page.record(&ArtifactRecord::new(profile, artifact, verdict, ()));
+    if rows::repeats_a_hold(finding) {
+        return;
+    }
 
     let mut name = artifact.kind.as_str().to_owned();
     name[..1].make_ascii_uppercase();

@@ -104,7 +104,7 @@ impl Shown<'_> {
     /// Returns the message for an upload whose holder is alive but has stored no bytes for `idle`.
     fn stalled(&self, idle: Duration) -> String {
         let stall = format!(
-            "The holder is alive, but no bytes have reached the store for {}. No other request is accepted until the holder lets go.",
+            "The upload has stalled. The holder is alive, but no bytes have reached the store for {}. No other request is accepted until the holder lets go.",
             Span(idle)
         );
         match self.how_to_free_a_stall() {
@@ -327,7 +327,10 @@ fn operator_hold(owners: &[Owner]) -> String {
     if owners.is_empty() {
         return "An operator's hold keeps the servers out until its command ends. This kind of lock does not record its owner.".into();
     }
-    format!("An operator's hold keeps the servers out: {}.", rows::all_owners(owners))
+    format!(
+        "An operator's hold keeps the servers out: {}. Ask that person before you end the hold.",
+        rows::all_owners(owners)
+    )
 }
 
 /// Explains that we cannot see the upload's lock, and what the operator can do.
