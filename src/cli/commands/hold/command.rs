@@ -55,7 +55,7 @@ impl Holding<'_> {
         let context = self.context;
         if self.runs_a_shell() {
             context.ui.note_aside(&format!(
-                "This shell runs under the hold {} on {}. Servers are kept out until you leave the shell with exit.",
+                "This shell runs under the hold {} on {}. To leave the shell, type exit.",
                 hold.id(),
                 count(self.ids.len(), "upload")
             ));
@@ -150,9 +150,12 @@ impl Holding<'_> {
         let status = status?;
         let ui = &self.context.ui;
         match released {
-            Ok(Ok(())) if self.runs_a_shell() => {
-                ui.note_aside(&format!("You have left the hold {id}."))
-            }
+            Ok(Ok(())) if self.runs_a_shell() => ui.note_aside(&match self.args.resume {
+                Some(_) => {
+                    format!("The hold {id} stays. When the repair is done, end it with unhold.")
+                }
+                None => format!("The hold {id} has ended."),
+            }),
             Ok(Ok(())) => {}
             Ok(Err(
                 denied @ Denied {
