@@ -2,13 +2,16 @@
 
 use std::io::{self, IsTerminal};
 
+use console::Term;
 use nix::sys::termios::{SetArg, tcgetattr, tcsetattr};
 use tokio::task::spawn_blocking;
 
-use super::Ui;
+use super::{Ui, width_of};
 use crate::cli::failure::Failure;
 use crate::cli::interrupt::Interrupt;
+use crate::cli::present::text;
 
+const ROOM_FOR_THE_ANSWER: usize = " [y/N] yes ".len();
 const SHOW_CURSOR: &str = "\x1b[?25h";
 
 /// The keys that answer a question.
@@ -49,8 +52,14 @@ impl Ui {
         // Catch signals first. If a signal killed us during the prompt, the terminal would stay in
         // raw mode.
         interrupt.listen()?;
+        // The prompt redraws only one line, so we print the start of a long question ourselves.
+        let width =
+            width_of(&Term::stderr()).map(|width| width.saturating_sub(ROOM_FOR_THE_ANSWER));
+        let mut lines = text::wrap(&question, width);
+        let question = lines.pop().unwrap_or_default();
         // Write all earlier output first, so that the question appears after it.
         self.deliver().ok();
+        lines.into_iter().for_each(|line| self.streams.send_message(line + "\n"));
         self.streams.deliver_messages();
         let settings = tcgetattr(io::stdin());
         let prompt = spawn_blocking(move || {
