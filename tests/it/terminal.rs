@@ -20,7 +20,7 @@ async fn in_tmux_the_table_fits_and_a_sweep_asks_first() {
 
         let before = site.names().await;
         terminal
-            .press(&["clear; tuslock sweep; echo exit=$?", "Enter"], "Remove 6 stale artifacts?")
+            .press(&["clear; tuslock sweep; echo exit=$?", "Enter"], "Remove 6 stale items?")
             .await;
         terminal.press(&["Enter"], "exit=4").await;
         assert_eq!(site.names().await, before);

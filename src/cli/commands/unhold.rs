@@ -146,7 +146,7 @@ pub async fn find_unbroken(
 pub fn attached(suggestions: &Suggestions, upload: &UploadId, hold: &str) -> Failure {
     Failure::new(
         Exit::StillHeld,
-        "the hold is already attached: a command is running under it",
+        "a command is still running under the hold",
         Hint::command(
             "wait for that command to end; if it has died, the hold is free again when its --lease has run out. To end the hold and its command now",
             &suggestions.force_hold(upload, hold),

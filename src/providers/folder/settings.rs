@@ -33,7 +33,7 @@ pub const OTHER_HOSTS: Setting = Setting {
 pub const TRUST_SIZES: Setting = Setting {
     flags: &[Flag::of(
         "prune",
-        "Confirm that nothing makes finished files smaller; tusd and tusdotnet need this with --yes",
+        "Confirm that nothing makes finished files smaller; the folders of tusd, Node and tusdotnet need this with --yes",
     )],
     ..Setting::new("trust_sizes", SettingKind::Switch)
 };

@@ -24,7 +24,7 @@ pub(super) const SERVER: Server = Server {
     generation,
     signal_ignored_by: "tusd checks for a stop signal every 5 s, but lets a download run on",
     signal_cost: Some(
-        "tusd answers a signalled request with 400, and tus-js-client then gives up without a retry",
+        "tusd ends the request with HTTP 400, and tus-js-client then gives up without a retry",
     ),
     needs_a_disconnect: false,
     repairs_its_offset: true,

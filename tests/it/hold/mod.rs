@@ -213,8 +213,8 @@ async fn a_durable_hold_outlives_its_process(backend: Backend) {
 
     let attached = Holder::start(&site, &format!("--resume {hold}")).await;
     assert_eq!(attached.hold, hold);
-    site.run(&format!("hold --resume {hold} -- true")).await.fails(3, "already attached");
-    site.run(&format!("unhold {hold}")).await.fails(3, "already attached");
+    site.run(&format!("hold --resume {hold} -- true")).await.fails(3, "running under the hold");
+    site.run(&format!("unhold {hold}")).await.fails(3, "running under the hold");
     attached.end().await.exits(0);
     assert_eq!(expiry().await, extended);
 
@@ -322,7 +322,9 @@ async fn signals_are_passed_on_and_the_status_comes_back() {
 async fn a_command_upgrades_the_option_that_it_runs_under() {
     let site = Site::new(Backend::Disk).await;
     let holder = Holder::start(&site, "a --mode option").await;
-    site.run(&format!("hold --resume {} --ttl 1h", holder.hold)).await.fails(3, "already attached");
+    site.run(&format!("hold --resume {} --ttl 1h", holder.hold))
+        .await
+        .fails(3, "running under the hold");
     site.run(&format!("hold --resume {} --mode write", holder.hold)).await.exits(0);
     site.run("hold a --mode read --wait 0s -- true").await.exits(124);
     holder.end().await.exits(0);

@@ -74,7 +74,7 @@ async fn only_the_command_under_a_hold_lowers_it(backend: Backend) {
         site.run(&format!("hold --resume {hold} {flags}"))
             .await
             .exits(3)
-            .on_stderr("already attached");
+            .on_stderr("running under the hold");
         assert_eq!(modes(&site).await, ["write"]);
     }
     let from_within = site.tuslock(&format!("hold --resume {hold} --mode read"));

@@ -171,7 +171,7 @@ impl Listed {
             0 => Ok(()),
             unread => Err(Failure::new(
                 Exit::Incomplete,
-                format!("{} in {} could not be read", count(unread, "artifact"), profile.name),
+                format!("{} in {} could not be read", count(unread, "item"), profile.name),
                 "--state unknown lists them with the cause; on disk, run tuslock as the server's user",
             )),
         }

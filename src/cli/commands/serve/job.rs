@@ -132,7 +132,7 @@ impl<'a> Job<'a> {
         let errors = counts.unreadable() + symptoms.unread_uploads;
         let unread = (errors > 0).then(|| {
             let message = format!(
-                "{errors} of the artifacts and locked uploads in {} could not be read",
+                "{errors} of the locks, stop signals and locked uploads in {} could not be read",
                 self.spec.name
             );
             let hint = words::see_the_unread(&self.context.suggestions(self.spec));

@@ -245,7 +245,7 @@ async fn confirm(context: &Context, store: &Store, sweep: &mut Sweep) -> Result<
     let question = Question {
         planned: plan.planned,
         note: None,
-        text: format!("Remove {}?", count(plan.planned, "stale artifact")),
+        text: format!("Remove {}?", count(plan.planned, "stale item")),
         refusal: "not confirmed, so nothing was removed",
     };
     preview.confirm(context, question).await?;

@@ -160,7 +160,7 @@ pub fn failures(
         failures.push(Failure { exit: Exit::Incomplete, message, ..error.clone().into() });
     }
     if report.counts.unreadable() > 0 {
-        let artifacts = count(report.counts.unreadable(), "artifact");
+        let artifacts = count(report.counts.unreadable(), "item");
         failures.push(Failure::new(
             Exit::Incomplete,
             format!("{artifacts} could not be read, and stayed in place"),
