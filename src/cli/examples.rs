@@ -2,70 +2,66 @@
 
 /// Each entry has the name of a command, and the arguments of each of its examples.
 const EXAMPLES: [(&str, &[&str]); 15] = [
-    ("ls", &["/mnt/tus", "-s tusd:/srv/data --stalled-for 5m", "-s s3://tus --state stale --json"]),
+    ("ls", &["/srv/tus", "-s /srv/tusd --stalled-for 5m", "-s s3://tus --state stale --json"]),
     (
         "uploads",
         &[
-            "report.pdf customer=acme -s /mnt/tus",
-            "-s /mnt/tus --summary",
-            "tenant-7 --exact -s /mnt/tus --state stalled --ids",
+            "report.pdf customer=acme -s /srv/tus",
+            "-s /srv/tus --summary",
+            "tenant-7 --exact -s /srv/tus --state stalled --ids",
         ],
     ),
     (
         "show",
         &[
-            "report.pdf -s /mnt/tus",
-            "https://tus.example/files/a66d15bb-f2ad-4caf-89f1-cc110099efdb -s /mnt/tus",
-            "24e533e02ec3bc40c387f1a0e460e216 -s tusd:/srv/data --observe 12s",
+            "report.pdf -s /srv/tus",
+            "https://tus.example/files/$ID -s /srv/tus",
+            "$ID -s /srv/tusd --observe 12s",
         ],
     ),
     (
         "release",
         &[
-            "$ID -s tusd:/srv/data",
-            "$ID -s /mnt/tus --disconnect",
-            "-s /mnt/tus --stalled-for 5m --dry-run",
-            "$ID -s s3://tus --server http://tus-1:8080/files/",
+            "$ID -s /srv/tusd --disconnect",
+            "-s /srv/tus --stalled-for 5m --dry-run",
+            "$ID -s s3://uploads --server http://tus-1:8080/files/",
         ],
     ),
     (
         "sweep",
         &[
-            "-s /mnt/tus --dry-run",
-            "-s tusd:/srv/data",
+            "-s /srv/tus --dry-run",
+            "-s /srv/tusd",
             "-s s3://tus --quiet --deadline 4m --max-delete 50000",
         ],
     ),
     (
         "prune",
         &[
-            "--all --idle-for 7d -s /mnt/tus --dry-run",
-            "$ID --idle-for 1d -s tusd:/srv/data --trust-sizes --yes",
+            "--all --idle-for 7d -s /srv/tus --dry-run",
+            "$ID --idle-for 1d -s /srv/tusd --trust-sizes --yes",
         ],
     ),
     (
         "hold",
         &[
-            "$ID -s /mnt/tus --preempt --reason 'torn data' -- bash",
+            "$ID -s /srv/tus --preempt --reason 'torn data' -- bash",
             "$ID -s s3://tus --detach --ttl 2h",
         ],
     ),
-    (
-        "unhold",
-        &["h-a573380f3478 -s s3://tus", "h-a573380f3478 -s /mnt/tus --audit-log audit.jsonl"],
-    ),
-    ("watch", &["-s /mnt/tus", "$ID -s s3://tus --interval 5s --json"]),
-    ("serve", &["-s /mnt/tus", "-s /mnt/tus --listen :9747 --sweep-every 5m"]),
+    ("unhold", &["$HOLD -s s3://tus", "$HOLD -s /srv/tus --audit-log audit.jsonl"]),
+    ("watch", &["-s /srv/tus", "$ID -s s3://tus --interval 5s --json"]),
+    ("serve", &["-s /srv/tus", "-s /srv/tus --listen :9747 --sweep-every 5m"]),
     (
         "simulate",
         &[
             "--scenario stampede",
             "--store memory: --scenario holds --seed 7",
             "--store s3://tus --scenario sweep",
-            "--server http://tus-1:8080/files/ --server http://tus-2:8080/files/ -s /mnt/tus",
+            "--server http://tus-1:8080/files/ --server http://tus-2:8080/files/ -s /srv/tusd",
         ],
     ),
-    ("doctor", &["-s /mnt/tus --server-user 1000", "-s s3://tus --probe"]),
+    ("doctor", &["-s /srv/tus --server-user 1000", "-s s3://tus --probe"]),
     ("stores", &["", "--json"]),
     ("demo", &["", "--json"]),
     (
@@ -87,7 +83,7 @@ pub fn add_to(mut definition: clap::Command) -> clap::Command {
     definition
 }
 
-/// Formats one example as a full command line, such as `tuslock ls -s /mnt/tus`.
+/// Formats one example as a full command line, such as `tuslock ls -s /srv/tus`.
 fn line(command: &str, args: &str) -> String {
     format!("tuslock {command} {args}").trim_end().into()
 }

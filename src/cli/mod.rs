@@ -47,7 +47,7 @@ use crate::sys::hand_over_lock_files;
 /// The stack size of the command's thread. It equals the usual stack size of a main thread.
 const COMMAND_STACK_BYTES: usize = 8 << 20;
 const AFTER_HELP: &str =
-    "Start with `tuslock demo`. On a server's host, go on with `tuslock stores` and `tuslock ls`.";
+    "Try `tuslock demo`. On a server, start with `tuslock stores` and `tuslock show`.";
 const AFTER_LONG_HELP: &str = "\
 Exit codes:
   0  done; also if there was nothing to do, or a server won a race for the lock
@@ -58,7 +58,7 @@ Exit codes:
   5  doctor or simulate found a problem
   128 + N  interrupted by signal N, after cleaning up; watch and serve then exit 0";
 
-/// Find and free stuck uploads on tus servers, and clear out their stale locks
+/// Free stuck uploads on tus servers, and delete abandoned ones
 #[derive(Parser)]
 #[command(name = "tuslock", version, max_term_width = 100)]
 #[command(after_help = AFTER_HELP, after_long_help = AFTER_LONG_HELP)]

@@ -24,10 +24,10 @@ use super::failure::{Exit, Failure};
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// List every lock and stop signal, with its state, holder and age
+    /// List the locks and stop signals
     #[command(visible_alias = "list")]
     Ls(ls::Args),
-    /// List and search uploads, locked or not, with their progress and size
+    /// List and search uploads, with their progress and size
     ///
     /// Reads each upload's info file, and writes nothing. --summary shows what uses the space.
     Uploads(uploads::Args),
@@ -53,7 +53,7 @@ pub enum Command {
     /// locked or open in a process, and uploads that it does not fully understand. On a terminal,
     /// it shows what it would delete and asks first. Without a terminal, it needs --yes.
     Prune(prune::Args),
-    /// Keep the servers away from uploads while a command runs, or for a set time
+    /// Keep the servers away from uploads while you repair them
     ///
     /// With a command, exits with that command's status. Exits with 124 if the locks could not be
     /// taken in time, and with 125 if a lock was lost. Every process that the command starts is
@@ -67,12 +67,12 @@ pub enum Command {
     /// the list, and to diagnose or release an upload. With a pipe or --json, prints each change of
     /// a lock.
     Watch(watch::Args),
-    /// Serve metrics over HTTP; with --sweep-every, also remove stale entries
+    /// Serve metrics over HTTP, and sweep on a timer
     ///
     /// Answers GET /metrics and GET /healthz from the latest scans, so an HTTP request never
     /// reaches a store. /healthz returns 503 unless the last scan of every store succeeded.
     Serve(serve::Args),
-    /// Test whether your servers exclude each other, or test tuslock's own locking
+    /// Test the locking of your servers, or tuslock's own
     ///
     /// With --server, tuslock acts as a client of running replicas, with scratch uploads of its own.
     ///
@@ -86,7 +86,7 @@ pub enum Command {
     /// Writes to the store only with --probe. Exits with 5 if a check fails.
     Doctor(doctor::Args),
 
-    /// List the stores of the servers on this host, and those in the config file
+    /// List the stores on this host and in the config file
     ///
     /// tusd is found by its flags, in a container too. Any other server is found while it writes an
     /// upload. Run this as root to see every user's servers. A bucket is listed, but not contacted.

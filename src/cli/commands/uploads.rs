@@ -19,9 +19,10 @@ use crate::store::{Error, Profile, View};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The start of an id, a part of a file name or other metadata, or KEY=VALUE
+    /// A part of a file name, the start of an id, or KEY=VALUE
     ///
-    /// An upload must match every term. Letter case is ignored.
+    /// A term may also be a part of an owner key or of any metadata value. An upload must match
+    /// every term. Letter case is ignored.
     #[arg(value_name = "TERM", value_parser = search_text)]
     terms: Vec<String>,
 
@@ -33,11 +34,11 @@ pub struct Args {
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     state: Vec<UploadState>,
 
-    /// List only uploads that have not been written to for this long
+    /// List only uploads that have been idle for this long
     #[arg(long, value_name = "T", value_parser = args::duration)]
     idle_for: Option<Duration>,
 
-    /// List only uploads that are past the expiry time set by their server
+    /// List only uploads past their server's expiry time
     #[arg(long)]
     expired: bool,
 

@@ -44,8 +44,9 @@ pub struct Args {
     #[arg(value_name = "ID")]
     ids: Vec<String>,
 
-    /// Instead of giving ids, release every unfinished upload that has been locked and idle this
-    /// long (disk only)
+    /// Release every upload that has been stalled this long
+    ///
+    /// Give this instead of ids. It works only on disk.
     #[arg(long, value_name = "T", value_parser = args::positive_duration)]
     stalled_for: Option<Duration>,
 
@@ -78,8 +79,10 @@ pub struct Args {
     #[arg(long, value_name = "TEXT", value_parser = args::reason)]
     reason: Option<String>,
 
-    /// Do not ask before --force or --disconnect, or before interrupting an upload that is
-    /// receiving bytes or is complete
+    /// Do not ask for confirmation
+    ///
+    /// tuslock asks before --force or --disconnect, and before it interrupts an upload that is
+    /// receiving bytes or is complete.
     #[arg(short, long)]
     yes: bool,
 
