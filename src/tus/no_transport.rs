@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::providers::bucket::missing_feature;
 
 #[derive(Clone, Debug)]
-pub(super) enum Transport {}
+pub(super) struct Transport;
 
 impl Transport {
     pub fn new() -> Result<Self> {
@@ -15,6 +15,6 @@ impl Transport {
     }
 
     pub async fn send(&self, _: Request, _: Duration) -> Result<Option<Reply>> {
-        match *self {}
+        Err(missing_feature("http"))
     }
 }
