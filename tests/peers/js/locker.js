@@ -1,5 +1,5 @@
 // A locker for Node's tus server that several processes share, as they would share Redis.
-// A lock is a folder. A request that waits for it leaves a file there, which asks the holder to stop.
+// A lock is a folder. A request that waits for it leaves a file beside it, which asks the holder to stop.
 
 const fs = require("node:fs");
 const { tmpdir } = require("node:os");
@@ -24,7 +24,8 @@ function succeeds(change) {
 /** @param {string} id */
 function newLock(id) {
   const folder = join(tmpdir(), `${id}.lock`);
-  const stop = join(folder, "stop");
+  // Inside the folder, a late file could keep the holder from removing the lock.
+  const stop = `${folder}.stop`;
   /** @type {NodeJS.Timeout | undefined} */
   let poll;
   return {
@@ -37,13 +38,15 @@ function newLock(id) {
         succeeds(() => fs.writeFileSync(stop, ""));
         await sleep(POLL_MS, undefined, { signal });
       }
+      // This request was meant for the previous holder. Whoever still waits will ask again.
+      succeeds(() => fs.unlinkSync(stop));
       poll = setInterval(() => {
         if (succeeds(() => fs.unlinkSync(stop))) requestRelease();
       }, POLL_MS);
     },
     async unlock() {
       clearInterval(poll);
-      fs.rmSync(folder, { recursive: true, maxRetries: 20 });
+      fs.rmdirSync(folder);
     },
   };
 }
