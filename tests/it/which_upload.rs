@@ -292,7 +292,8 @@ async fn a_colleagues_hold_is_shown_named_and_can_be_ended() {
     let refused = site.run(&format!("hold {} --wait 0s -- true", id(2))).await;
     refused.fails(124, &format!("({hold}, write: repair)"));
 
-    let advice = site.run(&format!("unhold {hold}")).await.fails(3, "attached").stderr;
+    let advice =
+        site.run(&format!("unhold {hold}")).await.fails(3, "running under the hold").stderr;
     let command = &advice[advice.find("tuslock release").unwrap()..];
     shell(&format!("{} --yes", command.trim())).run().await.exits(0);
     holder.outlive().await.exits(125);
