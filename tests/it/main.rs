@@ -28,6 +28,7 @@ mod js_client;
 mod live;
 mod ls;
 mod netfs;
+mod on_call;
 mod outage;
 mod peers;
 mod prune;
