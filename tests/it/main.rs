@@ -27,6 +27,7 @@ mod interruption;
 mod js_client;
 mod live;
 mod ls;
+mod manual;
 mod netfs;
 mod on_call;
 mod outage;

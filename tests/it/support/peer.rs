@@ -262,7 +262,10 @@ impl Peer {
         }
         // tuspyserver answers no HEAD for an upload without a type.
         let metadata = "filename cmVwb3J0LnBkZg==,filetype YXBwbGljYXRpb24vcGRm";
-        let created = request.header("Upload-Metadata", metadata).send().await.unwrap();
+        if !headers.iter().any(|(name, _)| *name == "Upload-Metadata") {
+            request = request.header("Upload-Metadata", metadata);
+        }
+        let created = request.send().await.unwrap();
         UploadId::new(header(&created, "location").split_once(&self.base_path).unwrap().1).unwrap()
     }
 
