@@ -136,7 +136,7 @@ pub fn at_scale() {
 
 pub fn long_table() {
     let store = Store::of_expired_leases(TMPFS, 250_000);
-    let table = run(tuslock(&format!("ls -s {}", store.locks())), "  lock  ");
+    let table = run(tuslock(&format!("ls -s {}", store.locks())), "  stale  ");
     assert_eq!(table.count, 250_000);
     let figures = format!("{:.2?}; peak {:.0} MB", table.time, table.peak_mb);
     report("a table of 250,000 rows", &figures, "150 MB", table.peak_mb <= 150.0);
