@@ -4,7 +4,11 @@
 //! An *artifact* is an entry in the store, such as a lock or a stop signal (a request to release a
 //! lock). A *finding* is an artifact together with our verdict on it, such as held or stale.
 
+use std::borrow::Borrow;
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
+use std::mem::{replace, take};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::TryStreamExt;
@@ -44,7 +48,7 @@ pub struct Event {
     /// What happened.
     pub kind: EventKind,
     /// The artifact as it is now. For a released lock, the artifact as it was last seen.
-    pub finding: Finding,
+    pub finding: Arc<Finding>,
 }
 
 /// What happened to an upload.
@@ -79,15 +83,44 @@ impl EventKind {
     }
 }
 
-/// Findings, keyed by the name of their artifact.
-type ByName = BTreeMap<String, Finding>;
+/// A finding that is ordered and looked up by the name of its artifact.
+struct ByName(Arc<Finding>);
+
+impl Borrow<str> for ByName {
+    fn borrow(&self) -> &str {
+        &self.0.artifact.name
+    }
+}
+
+impl Ord for ByName {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.artifact.name.cmp(&other.0.artifact.name)
+    }
+}
+
+impl PartialOrd for ByName {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for ByName {
+    fn eq(&self, other: &Self) -> bool {
+        self.cmp(other).is_eq()
+    }
+}
+
+impl Eq for ByName {}
 
 /// Polls a store, and reports what has changed since the last poll.
 pub struct Watcher {
     view: View,
     ids: Option<Vec<UploadId>>,
     ticks: Interval,
-    tracked: ByName,
+    /// The held locks and stop signals. A poll moves each one that has not changed to `unchanged`,
+    /// so that we never keep two copies of a large store.
+    tracked: BTreeSet<ByName>,
+    unchanged: BTreeSet<ByName>,
     /// The names of the artifacts that the last successful poll could not read.
     unreadable: BTreeSet<String>,
     has_succeeded: bool,
@@ -105,7 +138,8 @@ impl Watcher {
             view,
             ids,
             ticks,
-            tracked: ByName::new(),
+            tracked: BTreeSet::new(),
+            unchanged: BTreeSet::new(),
             unreadable: BTreeSet::new(),
             has_succeeded: false,
             failures: BTreeMap::new(),
@@ -118,7 +152,7 @@ impl Watcher {
         self.ticks.tick().await;
         let read = async { Ok((self.read().await?, self.find_new_failures().await?)) };
         let (events, failures) = match read.await {
-            Ok((now, failures)) => (Ok(self.update_tracked(now)), failures),
+            Ok((changed, failures)) => (Ok(self.update_tracked(changed)), failures),
             Err(error) => (Err(error), Vec::new()),
         };
         let is_initial = events.is_ok() && !self.has_succeeded;
@@ -139,7 +173,7 @@ impl Watcher {
 
     /// The held locks and the stop signals, as last seen.
     pub fn standing(&self) -> impl Iterator<Item = &Finding> {
-        self.tracked.values()
+        self.tracked.iter().chain(&self.unchanged).map(|it| &*it.0)
     }
 
     /// The uploads that have failed silently, as last seen.
@@ -157,54 +191,65 @@ impl Watcher {
         let mut found = silent_failures(&self.view, self.ids.as_deref()).await?;
         self.searched_at = Some(Instant::now());
         let by_id = found.iter().map(|status| (status.id.clone(), status.clone())).collect();
-        let before = std::mem::replace(&mut self.failures, by_id);
+        let before = replace(&mut self.failures, by_id);
         found.retain(|status| before.get(&status.id).is_none_or(|it| it.state != status.state));
         Ok(found)
     }
 
-    /// Reads the store. Keeps only the held locks, the stop signals, and the artifacts that we are
-    /// already tracking. So we need no memory for the store's other stale locks.
-    async fn read(&self) -> Result<ByName> {
+    /// Reads the store, and returns the artifacts that are new, changed or unreadable. Ignores the
+    /// stale locks that we are not tracking, so those need no memory.
+    async fn read(&mut self) -> Result<BTreeSet<ByName>> {
+        self.tracked.append(&mut self.unchanged);
         let policy = self.view.profile().policy();
-        let mut found = ByName::new();
+        let mut changed = BTreeSet::new();
         let mut batches = artifacts(&self.view, self.ids.as_deref(), Depth::Full);
         while let Some(batch) = batches.try_next().await? {
             for artifact in batch {
                 let finding = Finding::new(artifact, &policy);
-                if is_tracked(&finding) || self.tracked.contains_key(&finding.artifact.name) {
-                    found.insert(finding.artifact.name.clone(), finding);
+                let name = finding.artifact.name.as_str();
+                match self.tracked.get(name) {
+                    Some(ByName(previous)) if is_unchanged(previous, &finding) => {
+                        self.tracked.remove(name);
+                        self.unchanged.insert(ByName(finding.into()));
+                    }
+                    // A listing can have a name twice, if its entry is replaced meanwhile.
+                    None if !is_tracked(&finding) || self.unchanged.contains(name) => {}
+                    _ => _ = changed.replace(ByName(finding.into())),
                 }
             }
         }
-        Ok(found)
+        Ok(changed)
     }
 
-    /// Replaces the tracked artifacts with the ones in `now`, and returns the changes. If an
-    /// artifact cannot be read, we keep its last known state, and report the failure only when it
-    /// first occurs.
-    fn update_tracked(&mut self, now: ByName) -> Vec<Event> {
-        let mut before = std::mem::take(&mut self.tracked);
-        let was_unreadable = std::mem::take(&mut self.unreadable);
-        let mut events = Vec::new();
-        for (name, finding) in now {
-            let previous = before.remove(&name);
+    /// Ends a poll that has found these `changed` artifacts, and returns its events. If an artifact
+    /// cannot be read, we keep its last known state, and report the failure only when it first
+    /// occurs.
+    fn update_tracked(&mut self, changed: BTreeSet<ByName>) -> Vec<Event> {
+        let mut before = replace(&mut self.tracked, take(&mut self.unchanged));
+        let was_unreadable = take(&mut self.unreadable);
+        let mut events = Vec::with_capacity(changed.len());
+        for ByName(finding) in changed {
+            let name = finding.artifact.name.as_str();
+            let previous = before.take(name);
             if finding.artifact.read_failure().is_some() {
-                self.unreadable.insert(name.clone());
-                if !was_unreadable.contains(&name) {
+                self.unreadable.insert(name.into());
+                self.tracked.extend(previous);
+                if !was_unreadable.contains(name) {
                     events.push(Event { kind: EventKind::Unreadable, finding });
-                }
-                if let Some(previous) = previous {
-                    self.tracked.insert(name, previous);
                 }
                 continue;
             }
-            events.extend(event_for_change(previous, &finding));
+            // A stop signal that has become another kind of entry has simply gone.
+            let was_a_signal = previous.as_ref().is_some_and(|it| it.0.artifact.kind == Kind::Stop);
+            if !was_a_signal {
+                events.push(event_for_change(previous.map(|it| it.0), &finding));
+            }
             if is_tracked(&finding) {
-                self.tracked.insert(name, finding);
+                self.tracked.insert(ByName(finding));
             }
         }
-        let gone = before.into_values().filter(|finding| finding.artifact.kind == Kind::Lock);
-        events.extend(gone.map(|finding| Event { kind: EventKind::Released, finding }));
+        let gone = before.into_iter().filter(|it| it.0.artifact.kind == Kind::Lock);
+        events.extend(gone.map(|ByName(finding)| Event { kind: EventKind::Released, finding }));
         events
     }
 }
@@ -214,28 +259,28 @@ fn is_tracked(finding: &Finding) -> bool {
     finding.artifact.kind == Kind::Stop || finding.verdict.has_holder
 }
 
-/// Compares an artifact with its state at the previous poll, and returns an event if it has
-/// changed. `previous` is `None` if we were not tracking the artifact at that poll.
-fn event_for_change(previous: Option<Finding>, now: &Finding) -> Option<Event> {
-    let event = |kind| Some(Event { kind, finding: now.clone() });
-    let Some(previous) = previous else {
-        let is_signal = now.artifact.kind == Kind::Stop;
-        return event(if is_signal { EventKind::StopRequested } else { EventKind::Acquired });
+/// Whether a tracked artifact is still the same stop signal, or the lock of the same holders.
+fn is_unchanged(previous: &Finding, now: &Finding) -> bool {
+    let has_same_holders =
+        || previous.artifact.has_same_holder(&now.artifact) && holds(previous).eq(holds(now));
+    is_tracked(now)
+        && now.artifact.read_failure().is_none()
+        && (previous.artifact.kind == Kind::Stop || has_same_holders())
+}
+
+/// Returns the event for an artifact that is new or has changed. `previous` is `None` if we were not
+/// tracking the artifact at the previous poll.
+fn event_for_change(previous: Option<Arc<Finding>>, now: &Arc<Finding>) -> Event {
+    let kind = match previous {
+        None if now.artifact.kind == Kind::Stop => EventKind::StopRequested,
+        None => EventKind::Acquired,
+        Some(_) if is_tracked(now) => EventKind::HolderChanged,
+        // The lock is no longer held. If it still names the same holder, that holder has died or
+        // has stopped renewing it. Otherwise the holder has released it.
+        Some(previous) if previous.artifact.has_same_holder(&now.artifact) => EventKind::Expired,
+        Some(previous) => return Event { kind: EventKind::Released, finding: previous },
     };
-    if previous.artifact.kind == Kind::Stop {
-        return None;
-    }
-    let has_same_holder = previous.artifact.has_same_holder(&now.artifact);
-    if is_tracked(now) {
-        let is_unchanged = has_same_holder && holds(&previous).eq(holds(now));
-        return if is_unchanged { None } else { event(EventKind::HolderChanged) };
-    }
-    // The lock is no longer held. If it still names the same holder, that holder has died or has
-    // stopped renewing it. Otherwise the holder has released it.
-    if has_same_holder {
-        return event(EventKind::Expired);
-    }
-    Some(Event { kind: EventKind::Released, finding: previous })
+    Event { kind, finding: now.clone() }
 }
 
 /// Returns the id and the mode of each hold that the lock records. A hold is a lock that an

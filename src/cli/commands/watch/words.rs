@@ -44,14 +44,14 @@ impl Summary {
 
 /// Returns one record for each event of a poll (one read of the store). If the poll failed, returns
 /// a single error record.
-pub fn records<'a>(store: &'a str, changes: &'a Poll) -> Vec<Record<'a>> {
-    let base = || Record {
+pub fn records<'a>(store: &'a str, changes: &'a Poll) -> impl Iterator<Item = Record<'a>> {
+    let base = move || Record {
         store,
         at: json::time(changes.at),
         initial: changes.is_initial,
         ..Record::default()
     };
-    let to_record = |Event { kind, finding, .. }: &'a Event| Record {
+    let to_record = move |Event { kind, finding, .. }: &'a Event| Record {
         event: kind.as_str(),
         id: finding.artifact.id.as_ref(),
         mechanism: finding.artifact.mechanism.map(Mechanism::as_str),
@@ -60,7 +60,7 @@ pub fn records<'a>(store: &'a str, changes: &'a Poll) -> Vec<Record<'a>> {
         reason: finding.verdict.reason.clone(),
         ..base()
     };
-    let of_failure = |status: &'a UploadStatus| Record {
+    let of_failure = move |status: &'a UploadStatus| Record {
         event: status.state.as_str(),
         id: Some(&status.id),
         reason:
@@ -68,15 +68,13 @@ pub fn records<'a>(store: &'a str, changes: &'a Poll) -> Vec<Record<'a>> {
                 .into(),
         ..base()
     };
-    match &changes.events {
-        Ok(events) => {
-            events.iter().map(to_record).chain(changes.failures.iter().map(of_failure)).collect()
-        }
-        Err(error) => {
-            let event = EventKind::Unreadable.as_str();
-            vec![Record { event, reason: error.to_string(), ..base() }]
-        }
-    }
+    let error = changes.events.as_ref().err().map(|error| Record {
+        event: EventKind::Unreadable.as_str(),
+        reason: error.to_string(),
+        ..base()
+    });
+    let events = changes.events.iter().flatten().map(to_record);
+    events.chain(changes.failures.iter().map(of_failure)).chain(error)
 }
 
 impl Record<'_> {

@@ -128,7 +128,7 @@ impl Board {
         }
         part.headline = format!("{} UTC  {counts} in {}", time_of_day(changes.at), part.address);
         // The first poll lists locks that already existed, so its records are not recent events.
-        for record in words::records(&part.address, changes).iter().filter(|it| !it.initial) {
+        for record in words::records(&part.address, changes).filter(|it| !it.initial) {
             self.recent.push_front(record.line(changes.at));
         }
         self.recent.truncate(RECENT_EVENTS);
