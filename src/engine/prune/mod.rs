@@ -12,6 +12,7 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::join_all;
 use futures::stream::{self, LocalBoxStream};
 use futures::{StreamExt, TryStreamExt};
 use tokio::time::Instant;
@@ -28,6 +29,9 @@ use super::uploads::{UploadFilter, UploadStatus, list_uploads, status_of};
 use super::{Ability, Journal, abbreviations};
 use crate::lock::{PrunePermit, PruneRule, ReasonToKeep, Span, UploadId, is_uuid};
 use crate::store::{Error, ErrorKind, Outage, Profile, Result, Store, View};
+
+/// How many uploads a dry run reads at the same time. The store limits that further.
+const DECISIONS_AHEAD: usize = 64;
 
 /// A prune of one store. It deletes unfinished uploads that have been abandoned.
 #[derive(Clone, Debug)]
@@ -164,7 +168,7 @@ impl Prune {
             Decision::PutBack(reason) => PruneOutcome::PutBack(reason).into(),
             Decision::Nothing(pruned) => pruned.into(),
         };
-        self.process_uploads(store, on, predict).await
+        self.process_uploads(store, DECISIONS_AHEAD, on, predict).await
     }
 
     /// Deletes the abandoned uploads, and calls `on` for each upload. The locks that the prune
@@ -225,7 +229,8 @@ impl Prune {
         let run_step = async |status: &UploadStatus, decision| {
             act(status, decision).await.unwrap_or_else(Action::from)
         };
-        self.process_uploads(store, on, run_step).await
+        // A deletion needs fresh evidence, so we decide on an upload only when its turn has come.
+        self.process_uploads(store, 1, on, run_step).await
     }
 
     /// Fails if this store cannot be pruned, or if one of the ids is only the start of an id. Such
@@ -274,6 +279,7 @@ impl Prune {
     async fn process_uploads(
         &self,
         view: &View,
+        decisions_at_once: usize,
         mut on: impl FnMut(&UploadStatus, &PruneOutcome),
         mut act: impl AsyncFnMut(&UploadStatus, Decision) -> Action,
     ) -> PruneReport {
@@ -288,7 +294,15 @@ impl Prune {
             report.halt = report.halt.take().or(halt);
         };
         let every_upload = UploadFilter::default();
-        let mut candidates = self.candidates(view, &every_upload);
+        let decide = async |status: Result<UploadStatus>| {
+            let status = status?;
+            Ok((self.decide(view, &status).await, status))
+        };
+        let batches = self.candidates(view, &every_upload).ready_chunks(decisions_at_once);
+        let mut candidates = batches
+            .then(|batch| join_all(batch.into_iter().map(&decide)))
+            .flat_map(stream::iter)
+            .boxed_local();
         let mut waiting = Waiting::default();
         while report.halt.is_none() {
             // A deletion that is waiting may still be undone, so it counts only provisionally.
@@ -297,8 +311,8 @@ impl Prune {
                 record(&mut report, &status, step);
                 continue;
             }
-            let status = match self.stop().unless_due(candidates.try_next()).await {
-                Some(Ok(Some(status))) => status,
+            let (decision, status) = match self.stop().unless_due(candidates.try_next()).await {
+                Some(Ok(Some(decided))) => decided,
                 Some(Ok(None)) => break,
                 end => {
                     report.halt =
@@ -306,7 +320,7 @@ impl Prune {
                     break;
                 }
             };
-            let action = match self.decide(view, &status).await {
+            let action = match decision {
                 Ok(Decision::Delete(_)) if self.max_delete == Some(counted) => Halt::Capped.into(),
                 Ok(decision) => act(&status, decision).await,
                 Err(error) => PruneOutcome::Deletion(RemovalOutcome::Failed(error)).into(),
