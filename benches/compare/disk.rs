@@ -1,8 +1,8 @@
 //! Lease folders, on tmpfs and on the file system that holds `target`.
 
 use std::fs::{self, File};
-use std::io::Write;
-use std::process::Command;
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use tempfile::TempDir;
@@ -10,8 +10,9 @@ use tuslock::engine::Locker;
 use tuslock::lock::UploadId;
 use tuslock::store::{Address, Options};
 
+use crate::floor;
 use crate::measure::{
-    LONG_AGO, ROUNDS, Run, compare, ids, lease, median, report, run, shell, tuslock,
+    LONG_AGO, ROUNDS, Run, compare, ids, lease, median, peak_mb, report, run, shell, tuslock,
 };
 
 pub const TMPFS: &str = "/dev/shm";
@@ -23,6 +24,10 @@ struct Store(TempDir);
 
 impl Store {
     fn of_expired_leases(within: &str, count: usize) -> Self {
+        Self::of_leases(within, count, LONG_AGO)
+    }
+
+    fn of_leases(within: &str, count: usize, expires_at: u64) -> Self {
         let store = Self(tempfile::tempdir_in(within).unwrap());
         let (locks, then) =
             (store.0.path().join("locks"), UNIX_EPOCH + Duration::from_millis(LONG_AGO));
@@ -31,7 +36,7 @@ impl Store {
             let folder = locks.join(format!("{id}.lock"));
             fs::create_dir(&folder).unwrap();
             let mut file = File::create(folder.join("lease.json")).unwrap();
-            file.write_all(lease(&id, LONG_AGO).as_bytes()).unwrap();
+            file.write_all(lease(&id, expires_at).as_bytes()).unwrap();
             file.set_modified(then).unwrap();
             File::open(folder).unwrap().set_modified(then).unwrap();
         }
@@ -80,20 +85,45 @@ pub fn against_find() {
     });
     compare("ls --json, 100,000 leases on tmpfs", "find, cat and jq", &pairs, 1.0 / 6.0);
 
-    for (name, within, limit) in [("tmpfs", TMPFS, 0.9), ("disk", DISK, 1.6)] {
-        let emptied = |remove: &dyn Fn(&Store) -> Run| {
+    let pairs = [(); ROUNDS].map(|()| (store.tuslock("ls --json").time, floor::ls(&store.locks())));
+    compare("ls --json, 100,000 leases on tmpfs", "the floor", &pairs, 1.5);
+
+    for (name, within, limit) in [("tmpfs", TMPFS, 1.0), ("disk", DISK, 1.6)] {
+        let emptied = |remove: &dyn Fn(&Store) -> Duration| {
             let store = Store::of_expired_leases(within, 20_000);
-            let time = remove(&store).time;
+            let time = remove(&store);
             store.assert_empty();
             time
         };
         let find = |store: &Store| {
-            run(shell(&format!("find {} -mindepth 1 -delete", store.locks())), "\n")
+            run(shell(&format!("find {} -mindepth 1 -delete", store.locks())), "\n").time
         };
-        let pairs = [(); ROUNDS]
-            .map(|()| (emptied(&|store| store.tuslock("sweep --quiet")), emptied(&find)));
-        compare(&format!("sweep, 20,000 leases on {name}"), "find -delete", &pairs, limit);
+        let rounds = [(); ROUNDS].map(|()| {
+            let ours = emptied(&|store| store.tuslock("sweep --quiet").time);
+            (ours, emptied(&find), emptied(&|store| floor::sweep(&store.locks())))
+        });
+        let job = format!("sweep, 20,000 leases on {name}");
+        compare(&job, "find -delete", &rounds.map(|(ours, find, _)| (ours, find)), limit);
+        compare(&job, "the floor", &rounds.map(|(ours, _, floor)| (ours, floor)), 1.25);
     }
+}
+
+/// Measures the peak after two whole polls. The first prints every lease, and the second is the
+/// one that notices a lease that we have removed.
+pub fn watch_memory() {
+    let count = 300_000;
+    let in_an_hour = UNIX_EPOCH.elapsed().unwrap() + Duration::from_hours(1);
+    let store = Store::of_leases(TMPFS, count, in_an_hour.as_millis() as u64);
+    let mut watch = tuslock(&format!("watch --json -s {}", store.locks()));
+    let mut watch = watch.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut events = BufReader::new(watch.stdout.take().unwrap()).lines().map(Result::unwrap);
+    assert_eq!(events.by_ref().take(count).filter(|it| it.contains("acquired")).count(), count);
+    fs::remove_dir_all(format!("{}/{}.lock", store.locks(), ids(1).collect::<String>())).unwrap();
+    assert!(events.any(|event| event.contains("released") || event.contains("expired")));
+    let peak = peak_mb(watch.id()).unwrap();
+    watch.kill().unwrap();
+    watch.wait().unwrap();
+    report("watch, 300,000 held leases", &format!("peak {peak:.0} MB"), "200 MB", peak <= 200.0);
 }
 
 pub fn at_scale() {

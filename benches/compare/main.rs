@@ -5,6 +5,7 @@
 
 mod cloud;
 mod disk;
+mod floor;
 mod measure;
 #[expect(dead_code, reason = "shared with the tests, which use the rest")]
 #[path = "../../tests/it/support/proxy.rs"]
@@ -20,7 +21,7 @@ fn setting(name: &str) -> String {
 }
 
 fn report_the_binarys_size() {
-    let megabytes = std::fs::metadata(env!("CARGO_BIN_EXE_tuslock")).unwrap().len() as f64 / 1e6;
+    let megabytes = std::fs::metadata(measure::binary()).unwrap().len() as f64 / 1e6;
     measure::report("the binary", &format!("{megabytes:.1} MB"), "20 MB", megabytes <= 20.0);
 }
 
@@ -39,6 +40,8 @@ async fn main() {
         disk::against_find();
         disk::long_table();
         uploads::against_find();
+        uploads::dry_run();
+        disk::watch_memory();
     }
     if wants("size") {
         report_the_binarys_size();

@@ -1,9 +1,10 @@
 //! Timing a process, and printing a result.
 
-use std::fs;
+use std::ffi::OsString;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
+use std::{env, fs};
 
 use serde_json::Value;
 
@@ -25,8 +26,13 @@ impl Run {
     }
 }
 
+/// The binary that `TUSLOCK_BENCH_BINARY` names, such as one from `dist/build`, or else Cargo's.
+pub fn binary() -> OsString {
+    env::var_os("TUSLOCK_BENCH_BINARY").unwrap_or(env!("CARGO_BIN_EXE_tuslock").into())
+}
+
 pub fn tuslock(args: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_tuslock"));
+    let mut command = Command::new(binary());
     command.args(args.split_whitespace());
     command
 }
@@ -67,7 +73,7 @@ pub fn run(mut command: Command, text: &str) -> Run {
     Run { time: started.elapsed(), ..run }
 }
 
-fn peak_mb(pid: u32) -> Option<f64> {
+pub fn peak_mb(pid: u32) -> Option<f64> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
     let kilobytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
     Some(kilobytes.trim().strip_suffix(" kB")?.parse::<f64>().ok()? * 1024.0 / 1e6)

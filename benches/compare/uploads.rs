@@ -41,6 +41,17 @@ pub fn against_find() {
     compare("uploads --json, 100,000 on tmpfs", "find, cat and jq", &pairs, 1.0 / 3.0);
 }
 
+pub fn dry_run() {
+    let (count, store) = (50_000, store_of(50_000));
+    let prune = format!("prune --all --idle-for 1d -n --json -s tusd:{}", store.path().display());
+    let pairs = [(); ROUNDS].map(|()| {
+        let (planned, listed) = (run(tuslock(&prune), "would-remove"), list(&store));
+        assert_eq!((planned.count, listed.count), (count, count));
+        (planned.time, listed.time)
+    });
+    compare("prune --dry-run, 50,000 on tmpfs", "uploads", &pairs, 1.5);
+}
+
 pub fn at_scale() {
     let listed = list(&store_of(1_000_000));
     assert_eq!(listed.count, 1_000_000);
