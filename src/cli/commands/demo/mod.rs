@@ -64,6 +64,8 @@ async fn step(context: &Context, store: &Path, words: &[&str]) -> Result<Exit, F
         Cli::read(["tuslock"].iter().chain(words), &context.registry)
             .map_err(|error| Failure::io("run the demo", error))?;
     globals.store_flags.stores = vec![store.to_string_lossy().into_owned()];
+    // The demo's locks are leases, which work even where we cannot learn the type of the mount.
+    globals.store_flags.given.insert("mechanism", "lease".into());
     globals.json = context.globals.json;
     globals.quiet = context.globals.quiet;
     let streams = context.ui.streams().clone();

@@ -10,7 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::cli::failure::Failure;
+use crate::cli::failure::{Exit, Failure};
 use crate::engine::{Guard, Locker};
 use crate::lock::{Span, UploadId};
 use crate::store::{Address, Node, Options, Store};
@@ -92,7 +92,8 @@ impl Stage {
 
 /// Returns the error for a failure to create or update the temporary store.
 fn setup_failure(cause: io::Error) -> Failure {
-    Failure::io("make a scratch store", cause)
+    let message = format!("cannot make a scratch store: {cause}");
+    Failure::new(Exit::Incomplete, message, "set TMPDIR to a folder that you may write")
 }
 
 /// Creates a temporary folder with the sample uploads and an empty `locks` folder.
