@@ -210,7 +210,7 @@ impl Audit {
             for (change, ending) in changes {
                 let upload = change.upload.map(with_only_the_file_name);
                 let change = AuditedChange { upload: upload.as_ref(), ..change };
-                json::write_line(&mut lines, &log.line(change, ending))?;
+                json::append_line(&mut lines, &log.line(change, ending));
             }
             if lines.is_empty() { Ok(()) } else { log.file.append(lines, sync) }
         };

@@ -1,11 +1,9 @@
 //! The JSON records that several commands print. Scripts depend on every field.
 
 use std::borrow::Cow;
-use std::io::{self, Write};
 
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
-use serde_json::ser::Formatter;
 
 use super::text::is_unsafe;
 use crate::cli::each_store::Runs;
@@ -17,39 +15,35 @@ use crate::lock::{
 };
 use crate::store::Profile;
 
-/// Writes `record` as one line of JSON, and escapes the characters that could control a terminal.
-pub fn write_line(out: &mut impl Write, record: &impl Serialize) -> io::Result<()> {
-    record.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, TerminalSafe))?;
-    out.write_all(b"\n")
-}
+/// The last ASCII character.
+const DEL: u8 = 0x7f;
 
-/// Appends `record` to `buffer` as one line of JSON. Returns no error, because serializing our own
-/// records into memory cannot fail.
+/// Appends `record` to `buffer` as one line of JSON, and escapes the characters that could control
+/// a terminal.
 pub fn append_line(buffer: &mut Vec<u8>, record: &impl Serialize) {
-    write_line(buffer, record).unwrap_or_default();
+    let start = buffer.len();
+    serde_json::to_writer(&mut *buffer, record).expect("our records always serialize");
+    // `serde_json` has already escaped every unsafe character below DEL. A fold is faster here than
+    // a search, because the compiler can then check many bytes at once.
+    if buffer[start..].iter().fold(0, |highest, &byte| byte.max(highest)) >= DEL {
+        let line = escape_unsafe(&String::from_utf8_lossy(&buffer[start..]));
+        buffer.splice(start.., line.into_bytes());
+    }
+    buffer.push(b'\n');
 }
 
-/// A JSON formatter that also escapes DEL, the C1 control characters, the Unicode line and
-/// paragraph separators, and the text direction marks. JSON allows them unescaped, but they are not
-/// safe to send to a terminal.
-struct TerminalSafe;
-
-impl Formatter for TerminalSafe {
-    /// Writes a part of a JSON string, and replaces each unsafe character with a `\u` escape.
-    fn write_string_fragment<W: Write + ?Sized>(
-        &mut self,
-        out: &mut W,
-        text: &str,
-    ) -> io::Result<()> {
-        // `serde_json` has already escaped all ASCII control characters except DEL (`\u{7f}`).
-        if text.is_ascii() && !text.contains('\u{7f}') {
-            return out.write_all(text.as_bytes());
+/// Replaces each unsafe character with a `\u` escape. JSON allows DEL, the C1 control characters,
+/// the Unicode line separators and the text direction marks in a string, but a terminal obeys them.
+fn escape_unsafe(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for character in json.chars() {
+        if is_unsafe(character) {
+            escaped += &format!("\\u{:04x}", u32::from(character));
+        } else {
+            escaped.push(character);
         }
-        text.chars().try_for_each(|c| match c {
-            c if is_unsafe(c) => write!(out, "\\u{:04x}", u32::from(c)),
-            c => write!(out, "{c}"),
-        })
     }
+    escaped
 }
 
 /// Formats a time in RFC 3339. `None` becomes null in the JSON output.
