@@ -95,7 +95,9 @@ fn has_token(text: &str) -> bool {
     let is_token = |word: &str| {
         word.len() > MIN_TOKEN_LENGTH && (has_jwt(word) || word.split('/').any(has_known_prefix))
     };
-    text.split(|it: char| !it.is_ascii_alphanumeric() && !"-_.+/~".contains(it)).any(is_token)
+    let is_in_a_word =
+        |it: char| it.is_ascii_alphanumeric() || matches!(it, '-' | '_' | '.' | '+' | '/' | '~');
+    text.split(|it| !is_in_a_word(it)).any(is_token)
 }
 
 /// Whether `text` looks like the value of an `Authorization` header. Ordinary text that starts with
@@ -122,13 +124,13 @@ fn is_http_credential(text: &str) -> bool {
 /// Whether `word` contains a JSON Web Token. Such a token has three parts, separated by dots. The
 /// first part is a JSON object in Base64, so it starts with `eyJ`.
 fn has_jwt(word: &str) -> bool {
-    word.split_once("eyJ").is_some_and(|(_, rest)| rest.matches('.').count() >= 2)
+    word.rsplitn(3, '.').nth(2).is_some_and(|before_two_dots| before_two_dots.contains("eyJ"))
 }
 
 /// Whether `word` starts with one of the [`TOKEN_PREFIXES`], and is long enough to be a token.
 fn has_known_prefix(word: &str) -> bool {
     let mut rests = TOKEN_PREFIXES.iter().filter_map(|prefix| word.strip_prefix(prefix));
-    rests.any(|rest| rest.len() >= MIN_TOKEN_LENGTH)
+    word.len() > MIN_TOKEN_LENGTH && rests.any(|rest| rest.len() >= MIN_TOKEN_LENGTH)
 }
 
 /// Whether `text` contains a key whose name suggests a secret, followed by a value. Such pairs
