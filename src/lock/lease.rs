@@ -206,6 +206,9 @@ impl Lease {
 /// Converts a raw JSON value to a string. Returns `None` for `null`. A value of another type is
 /// returned as its JSON text.
 fn parse_string(json: &str) -> Option<String> {
+    if is_json_string(json) && !json.contains('\\') {
+        return Some(json[1..json.len() - 1].into());
+    }
     match serde_json::from_str(json) {
         Ok(text) => text,
         // The Java server accepts a number or a boolean here and uses its text, so we do the same.

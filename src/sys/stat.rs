@@ -12,6 +12,8 @@ use crate::lock::{FileId, Timestamp};
 /// The mode bit with which tuslock marks its own files. This is the sticky bit, which has no effect
 /// on a regular file.
 pub(super) const MARK: u32 = 0o1000;
+/// Room for the versions of two entries, such as a lease and its folder.
+const USUAL_VERSION_BYTES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileType {
@@ -94,8 +96,20 @@ impl Stat {
 
     /// Returns text that changes whenever the entry is modified or replaced.
     pub fn version(&self) -> String {
-        let (seconds, nanos) = self.exact_time;
-        format!("{}@{seconds}.{nanos}", self.id.inode)
+        let mut version = String::with_capacity(USUAL_VERSION_BYTES);
+        self.append_version(&mut version);
+        version
+    }
+
+    /// Appends [`Stat::version`] to `text`. A listing does this for every entry, and `format!` would
+    /// take several times as long.
+    pub fn append_version(&self, text: &mut String) {
+        let ((seconds, nanos), mut digits) = (self.exact_time, itoa::Buffer::new());
+        text.push_str(digits.format(self.id.inode));
+        text.push('@');
+        text.push_str(digits.format(seconds));
+        text.push('.');
+        text.push_str(digits.format(nanos));
     }
 
     /// Describes the type of the entry, for a message about an entry of an unexpected type.

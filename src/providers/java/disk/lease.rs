@@ -57,7 +57,8 @@ fn read_if_ordinary(locks: &OpenFolder, name: &str) -> Option<Artifact> {
 /// lease folder. The result has the later of the two times, and both versions joined by a slash.
 fn with_lease_file(mut folder: Artifact, file: &Stat) -> Artifact {
     folder.written_at = folder.written_at.max(Some(file.modified));
-    folder.version = [&folder.version, "/", &file.version()].concat();
+    folder.version.push('/');
+    file.append_version(&mut folder.version);
     folder
 }
 
