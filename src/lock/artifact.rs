@@ -156,7 +156,7 @@ pub struct LockReport {
     /// Whether servers respect the entry for as long as it exists, even after its holder is gone.
     pub outlives_its_holder: bool,
     /// The operators who hold the lock, if it is a hold.
-    pub owner_list: Option<OwnerList>,
+    pub owner_list: Option<Box<OwnerList>>,
     /// The explanation of the lock's state that we show to the operator.
     pub reason: String,
 }
@@ -185,7 +185,7 @@ pub struct BlobLease {
     pub infinite: bool,
     /// The operators who hold the lease. The blob's metadata stays after a lease has ended, so this
     /// field is set only after Azure has confirmed that the recorded lease id is the current one.
-    pub owner_list: Option<OwnerList>,
+    pub owner_list: Option<Box<OwnerList>>,
 }
 
 /// The state of an Azure lease.
@@ -298,7 +298,7 @@ impl Artifact {
         match &self.evidence {
             Evidence::Lease(Lease { owner_list, .. })
             | Evidence::Blob(BlobLease { owner_list, .. })
-            | Evidence::Reported(LockReport { owner_list, .. }) => owner_list.as_ref(),
+            | Evidence::Reported(LockReport { owner_list, .. }) => owner_list.as_deref(),
             _ => None,
         }
     }

@@ -32,7 +32,7 @@ pub fn hold_until(left_ms: i64, owner: Owner) -> Evidence {
     let now = Now { earliest: owner.expires_at(), latest: owner.expires_at() };
     let owner_list =
         OwnerList::new("h".into()).apply(&OwnerChange::Join(owner), now, &Policy::default());
-    Evidence::Lease(Lease { owner_list: Some(owner_list.unwrap()), ..lease })
+    Evidence::Lease(Lease { owner_list: Some(owner_list.unwrap().into()), ..lease })
 }
 
 /// Returns the evidence for an Azure lock blob whose lease is in `state` and has no owners.

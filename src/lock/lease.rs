@@ -35,7 +35,7 @@ pub struct Lease {
     pub expires_at: Option<Timestamp>,
     /// The operators who share this lease, if operators took it with tuslock. `None` for a server's
     /// lease.
-    pub owner_list: Option<OwnerList>,
+    pub owner_list: Option<Box<OwnerList>>,
     /// Whether the lease has the field names of early server builds. Those builds changed a lease
     /// without checking who held the lease. They also did not take the mutex, the entry that lets
     /// only one process change a lease at a time.
@@ -182,7 +182,7 @@ impl Lease {
                 .map(Duration::from_millis),
             acquired_at: time(Key::AcquiredAt),
             expires_at: time(Key::ExpiresAt),
-            owner_list: field(Key::Tuslock).and_then(OwnerList::parse),
+            owner_list: field(Key::Tuslock).and_then(OwnerList::parse).map(Box::new),
             is_early_format: early_keys.into_iter().any(|key| field(key).is_some()),
         })
     }
@@ -197,7 +197,7 @@ impl Lease {
             expires_at: self.expires_at,
             lock_path,
             stop_path,
-            tuslock: self.owner_list.as_ref(),
+            tuslock: self.owner_list.as_deref(),
         };
         serde_json::to_vec(&stored).expect("strings and numbers always serialize")
     }

@@ -99,7 +99,7 @@ pub fn next_lease_step(
         LeaseIntent::ChangeOwners(holder, change) => {
             let is_free_to_take = is_vacant && !found.is_some_and(may_still_be_renewed);
             let (lease, owner_list) = if is_free_to_take && intent.takes_the_lock() {
-                (new_lease(holder), OwnerList::new(holder.clone()))
+                (new_lease(holder), Box::new(OwnerList::new(holder.clone())))
             } else {
                 // A server's lease has no owner list, and cannot be shared.
                 let refusal =
@@ -115,7 +115,8 @@ pub fn next_lease_step(
             Ok(match owner_list.expires_at() {
                 None => LeaseStep::Remove,
                 expires_at => {
-                    LeaseStep::Write(Lease { expires_at, owner_list: Some(owner_list), ..lease })
+                    let owner_list = Some(Box::new(owner_list));
+                    LeaseStep::Write(Lease { expires_at, owner_list, ..lease })
                 }
             })
         }

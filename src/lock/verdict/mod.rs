@@ -389,7 +389,7 @@ impl Case<'_> {
     /// Some servers respect a lock even after its holder is gone. Such a lock counts as held until
     /// it is stale.
     fn report(&self, report: &LockReport) -> StateAndReason {
-        if let Some(expiry) = report.owner_list.as_ref().and_then(OwnerList::expires_at) {
+        if let Some(expiry) = report.owner_list.as_deref().and_then(OwnerList::expires_at) {
             return self.lasting_hold(expiry, "still locked");
         }
         let judged = match report.is_held {

@@ -42,7 +42,7 @@ pub(super) fn read(locks: &OpenFolder, id: &UploadId) -> io::Result<Artifact> {
         return Ok(match owner_list.filter(|owner_list| !owner_list.owners().is_empty()) {
             Some(owner_list) => lock(LockReport {
                 is_held: Some(true),
-                owner_list: Some(owner_list),
+                owner_list: Some(Box::new(owner_list)),
                 ..LockReport::default()
             }),
             None => {

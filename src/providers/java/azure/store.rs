@@ -108,6 +108,7 @@ impl AzureStore {
                         Err(Declined::Missing) => return Ok(None),
                     }
                 }
+                let owner_list = owner_list.map(Box::new);
                 Evidence::Blob(BlobLease { state, infinite: blob.is_infinite, owner_list })
             }
             (Some(Kind::Lock), None) => Evidence::Unreadable("its lease state is not known".into()),
