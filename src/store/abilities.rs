@@ -70,6 +70,23 @@ pub trait Pruning: Send + Sync {
     /// if there is no such upload.
     async fn read_for_prune(&self, id: &UploadId) -> Result<Option<PruneEvidence>>;
 
+    /// Like [`read_for_prune`](Self::read_for_prune), with one result for each id. The whole call
+    /// fails if the store is unavailable. The caller passes at most
+    /// [`Profile::batch`](super::Profile::batch) ids.
+    async fn read_all_for_prune(
+        &self,
+        ids: &[UploadId],
+    ) -> Result<Vec<Result<Option<PruneEvidence>>>> {
+        let mut results = Vec::with_capacity(ids.len());
+        for id in ids {
+            match self.read_for_prune(id).await {
+                Err(error) if error.kind() == ErrorKind::Unavailable => return Err(error),
+                result => results.push(result),
+            }
+        }
+        Ok(results)
+    }
+
     /// Fails if no upload can be deleted safely. This may write a temporary entry, and is called
     /// only if the store's profile has a [`prune_wait`](super::Profile::prune_wait).
     async fn check_can_delete(&self) -> Result<()> {

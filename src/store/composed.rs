@@ -8,6 +8,7 @@
 use std::ops::{ControlFlow, Deref};
 use std::sync::Arc;
 
+use futures::future::join_all;
 use futures::stream::BoxStream;
 use futures::{StreamExt, stream};
 use tokio::time::Instant;
@@ -136,10 +137,18 @@ impl View {
         self.pruning().map(drop)
     }
 
-    /// Reads all the facts that we need to decide whether the upload may be deleted. Returns `None`
-    /// if there is no such upload.
-    pub(crate) async fn read_for_prune(&self, id: &UploadId) -> Result<Option<PruneEvidence>> {
-        self.gate.pass(self.pruning()?.read_for_prune(id)).await
+    /// Reads all the facts that we need to decide whether the uploads may be deleted. Returns one
+    /// result for each id, which is `None` if there is no such upload.
+    pub(crate) async fn read_for_prune(
+        &self,
+        ids: &[UploadId],
+    ) -> Vec<Result<Option<PruneEvidence>>> {
+        let read = async |ids: &[UploadId]| {
+            let results = self.gate.pass(async { self.pruning()?.read_all_for_prune(ids).await });
+            results.await.unwrap_or_else(|error| vec![Err(error); ids.len()])
+        };
+        let batches = join_all(ids.chunks(self.profile().batch.max(1)).map(read)).await;
+        batches.into_iter().flatten().collect()
     }
 
     /// Returns the part of the store that deletes uploads. Fails if the store has no such part.

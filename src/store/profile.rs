@@ -26,8 +26,9 @@ pub struct Profile {
     pub timing: Timing,
     /// The maximum number of calls that may run at once.
     pub concurrency: usize,
-    /// The maximum number of entries to remove in one call to
-    /// [`LockStore::remove_all`](super::LockStore::remove_all).
+    /// The maximum number of items in one call to
+    /// [`LockStore::remove_all`](super::LockStore::remove_all) or
+    /// [`Pruning::read_all_for_prune`](super::Pruning::read_all_for_prune).
     pub batch: usize,
     /// Whether a lock can look exactly the same after it has passed to a new holder. We then see
     /// the change only because the old holder has removed the stop signal. A stop signal is an

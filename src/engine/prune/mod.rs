@@ -3,6 +3,7 @@
 //! A prune renames an upload to a temporary name before it deletes the upload. An upload with such
 //! a name is "set aside". To restore its name is to "put it back".
 
+mod decision;
 mod deletion;
 mod locking;
 mod report;
@@ -12,26 +13,22 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::join_all;
-use futures::stream::{self, LocalBoxStream};
+use futures::stream::{self, LocalBoxStream, TryReadyChunksError};
 use futures::{StreamExt, TryStreamExt};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
+use self::decision::{Decision, decide_all};
 use self::deletion::{Deletion, Waiting};
 use self::locking::{Locked, Locking};
 pub use self::report::{PruneOutcome, PruneReport};
-use super::abilities::uploads_read;
 use super::hold::HoldRequest;
 use super::limits::{Pace, StopCondition};
 use super::sweep::{Halt, RemovalOutcome};
 use super::uploads::{UploadFilter, UploadStatus, list_uploads, status_of};
 use super::{Ability, Journal, abbreviations};
-use crate::lock::{PrunePermit, PruneRule, ReasonToKeep, Span, UploadId, is_uuid};
+use crate::lock::{PruneRule, ReasonToKeep, Span, UploadId, is_uuid};
 use crate::store::{Error, ErrorKind, Outage, Profile, Result, Store, View};
-
-/// How many uploads a dry run reads at the same time. The store limits that further.
-const DECISIONS_AHEAD: usize = 64;
 
 /// A prune of one store. It deletes unfinished uploads that have been abandoned.
 #[derive(Clone, Debug)]
@@ -54,17 +51,6 @@ pub struct Prune {
     /// Ends the prune as soon as the current deletion is done. Uploads that are only set aside are
     /// put back.
     pub cancel: CancellationToken,
-}
-
-/// What to do with one upload.
-enum Decision {
-    /// Delete the upload. The permit shows that the upload passed the checks for deletion.
-    Delete(PrunePermit),
-    /// An earlier prune gave the upload a temporary name, and was killed before it deleted the
-    /// upload. The upload must now be kept, for the given reason, so its name is restored.
-    PutBack(ReasonToKeep),
-    /// Nothing needs to be done. The value is the outcome to report.
-    Nothing(PruneOutcome),
 }
 
 /// The result of handling one upload.
@@ -168,7 +154,8 @@ impl Prune {
             Decision::PutBack(reason) => PruneOutcome::PutBack(reason).into(),
             Decision::Nothing(pruned) => pruned.into(),
         };
-        self.process_uploads(store, DECISIONS_AHEAD, on, predict).await
+        let Profile { batch, concurrency, .. } = store.profile();
+        self.process_uploads(store, (batch * concurrency).max(1), on, predict).await
     }
 
     /// Deletes the abandoned uploads, and calls `on` for each upload. The locks that the prune
@@ -294,15 +281,16 @@ impl Prune {
             report.halt = report.halt.take().or(halt);
         };
         let every_upload = UploadFilter::default();
-        let decide = async |status: Result<UploadStatus>| {
-            let status = status?;
-            Ok((self.decide(view, &status).await, status))
+        let decide = async |listed: Result<Vec<UploadStatus>, TryReadyChunksError<_, Error>>| {
+            let (statuses, failure) = match listed {
+                Ok(statuses) => (statuses, None),
+                Err(TryReadyChunksError(statuses, failure)) => (statuses, Some(failure)),
+            };
+            let decisions = decide_all(view, self.rule, &statuses).await;
+            stream::iter(decisions.into_iter().zip(statuses).map(Ok).chain(failure.map(Err)))
         };
-        let batches = self.candidates(view, &every_upload).ready_chunks(decisions_at_once);
-        let mut candidates = batches
-            .then(|batch| join_all(batch.into_iter().map(&decide)))
-            .flat_map(stream::iter)
-            .boxed_local();
+        let batches = self.candidates(view, &every_upload).try_ready_chunks(decisions_at_once);
+        let mut candidates = batches.then(decide).flatten().boxed_local();
         let mut waiting = Waiting::default();
         while report.halt.is_none() {
             // A deletion that is waiting may still be undone, so it counts only provisionally.
@@ -348,41 +336,6 @@ impl Prune {
         }
         let batches = stream::once(list_uploads(view, every_upload)).try_flatten();
         batches.map_ok(|batch| stream::iter(batch).map(Ok)).try_flatten().boxed_local()
-    }
-
-    /// Decides whether to delete the upload, keep it, or restore its name after an interrupted
-    /// prune. Changes nothing in the store. Fails if the upload cannot be read.
-    async fn decide(&self, view: &View, status: &UploadStatus) -> Result<Decision> {
-        let keep = |reason| Ok(Decision::Nothing(PruneOutcome::Kept(reason)));
-        let gone = Ok(Decision::Nothing(PruneOutcome::Deletion(RemovalOutcome::Gone)));
-        if let Some(error) = &status.failure {
-            return Err(error.clone());
-        }
-        let Some(upload) = &status.upload else { return gone };
-        let lock = status.lock.as_ref().filter(|lock| !lock.is_left_by_a_dead_command());
-        let lock_check = if lock.is_some() { Err(ReasonToKeep::Locked) } else { Ok(()) };
-        // For most uploads, the data from the listing already shows that we must keep them. But the
-        // listing has no details of an upload that is set aside (left under a temporary name by an
-        // earlier prune), so we always read such an upload.
-        if !upload.is_set_aside()
-            && let Err(reason) = self.rule.check(upload, status.seen_at).and(lock_check)
-        {
-            return keep(reason);
-        }
-
-        let Some(evidence) = view.read_for_prune(&status.id).await? else { return gone };
-        // On a shared mount, we cannot tell whether a process has the upload open. A lock there may
-        // belong to a prune that is still running on another host. That prune renames the upload
-        // before the deletion, and we must not undo the rename.
-        let can_tell_if_open = evidence.is_open.is_some();
-        let may_put_back = status.lock.is_none() || can_tell_if_open;
-        let permit =
-            self.rule.permit(&status.id, evidence, view.clock().earliest(), uploads_read(view)?);
-        match lock_check.and(permit) {
-            Ok(permit) => Ok(Decision::Delete(permit)),
-            Err(reason) if upload.is_set_aside() && may_put_back => Ok(Decision::PutBack(reason)),
-            Err(reason) => keep(reason),
-        }
     }
 }
 

@@ -96,6 +96,9 @@ pub struct UploadInfo {
     /// Whether the server has found that another upload has the same content, and stores the bytes
     /// only there.
     pub(crate) is_a_duplicate: bool,
+    /// The upload folder in which the server created the upload, by the server's own path. Only the
+    /// read for a prune sets this, to notice a folder that is a copy.
+    pub(crate) created_in: Option<String>,
 }
 
 /// The metadata that a client has sent with an upload, by key.

@@ -20,7 +20,7 @@ use crate::store::{
     StoreClock, Taker,
 };
 use crate::sys::host::Host;
-use crate::sys::{self, FolderPath, Worker, found};
+use crate::sys::{self, FolderPath, Job, Worker, found};
 
 /// A store whose uploads and locks are in folders on a local or shared file system.
 #[derive(Clone)]
@@ -97,6 +97,27 @@ impl FolderStore {
     ) -> Result<T> {
         let (id, action) = (id.clone(), self.action_on(id, verb, &self.root.uploads)?);
         self.run(Root::open, action, move |folders| work(folders, &id)).await
+    }
+
+    /// Like [`FolderStore::on_upload`], with one result for each id. One thread does all the work,
+    /// and opens the folders only once.
+    pub async fn on_each_upload<T: Send + 'static>(
+        &self,
+        ids: &[UploadId],
+        verb: &'static str,
+        work: impl Fn(&Arc<Folders>, &UploadId) -> io::Result<T> + Send + 'static,
+    ) -> Result<Vec<Result<T>>> {
+        let (store, ids) = (self.clone(), ids.to_vec());
+        let work_on_each = move |job: &Job| {
+            let folders = store.root.open()?;
+            let work_on = |id| {
+                let action = store.action_on(&id, verb, &store.root.uploads)?;
+                tracing::debug!("{action}");
+                work(&folders, &id).map_err(|cause| Error::io(action, &cause))
+            };
+            Ok(job.work_through(ids).map(work_on).collect())
+        };
+        self.worker.run_job(work_on_each).await
     }
 
     /// Runs `work` in the folder that contains the upload's lock. Returns `None` if that folder

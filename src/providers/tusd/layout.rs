@@ -105,7 +105,10 @@ impl UploadLayout for TusdLayout {
                 stored.as_ref().ok().and_then(|it| original_of(parent.root(), it, id, ours));
             original.map(|_| ReasonToKeep::DataElsewhere)
         };
-        let info = stored.map(TusdInfo::into_info);
+        let info = stored.map(|stored| UploadInfo {
+            created_in: stored.recorded_folder(id).map(Into::into),
+            ..stored.into_info()
+        });
         Ok(Some(Record { info, written_at: stat.modified, objection }))
     }
 

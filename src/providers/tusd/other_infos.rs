@@ -68,12 +68,13 @@ pub(super) async fn objection(
     }
     // The newest info file shows which folder the server uses now. Our files may be a copy if this
     // upload was created in a folder that is neither that one nor ours.
-    let Some((_, newest)) = paths.newest_folder.clone() else { return Ok(None) };
-    let path = format!("{id}.info");
-    let check = move |folders: &Arc<Folders>, _: &UploadId| {
-        let created_in = paths_in(&folders.uploads()?, &path)?.and_then(|paths| paths.folder);
-        Ok(created_in.is_some_and(|folder| folder != newest && !is_at(&folders.root, &folder)))
+    let newest = paths.newest_folder.as_ref().map(|(_, folder)| folder);
+    let created_in = upload.info.as_ref().ok().and_then(|info| info.created_in.as_ref());
+    let Some((_, folder)) = newest.zip(created_in).filter(|(newest, its)| newest != its) else {
+        return Ok(None);
     };
+    let folder = folder.clone();
+    let check = move |folders: &Arc<Folders>, _: &UploadId| Ok(!is_at(&folders.root, &folder));
     let may_be_a_copy = store.on_upload(id, "read", check).await?;
     Ok(may_be_a_copy.then_some(ReasonToKeep::DataElsewhere))
 }

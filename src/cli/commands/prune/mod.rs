@@ -150,7 +150,8 @@ async fn prune_store(
         let is_removed = matches!(outcome, PruneOutcome::Deletion(RemovalOutcome::Removed));
         let row = || args.is_worth_a_row(outcome).then(|| words::row(status, outcome));
         printer.print(is_removed, || words::record(profile, status, outcome), row);
-        if !matches!(outcome, PruneOutcome::Kept(_)) {
+        // The operator must learn of a change at once, even if we are killed right after it.
+        if !args.dry_run && !matches!(outcome, PruneOutcome::Kept(_)) {
             ui.flush();
         }
         printer.cancel_if_nobody_reads();

@@ -3,6 +3,7 @@
 mod entries;
 mod guard;
 
+use std::slice;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -16,20 +17,33 @@ use crate::store::{Pruning, Removal};
 
 #[async_trait]
 impl Pruning for FolderStore {
-    /// Reads the facts that a prune needs to decide whether it may delete the upload. If the
-    /// upload's own files give no reason to keep it (an objection), the files of other uploads are
-    /// checked too. Returns `None` if there is no such upload.
+    /// Reads one upload, as a batch of one.
     async fn read_for_prune(&self, id: &UploadId) -> Result<Option<PruneEvidence>> {
+        self.read_all_for_prune(slice::from_ref(id)).await?.pop().unwrap_or(Ok(None))
+    }
+
+    /// Reads the facts that a prune needs to decide whether it may delete each upload. If an
+    /// upload's own files give no reason to keep it (an objection), the files of other uploads are
+    /// checked too.
+    async fn read_all_for_prune(
+        &self,
+        ids: &[UploadId],
+    ) -> Result<Vec<Result<Option<PruneEvidence>>>> {
         let read = |folders: &Arc<Folders>, id: &UploadId| {
             let Some(parent) = folders.parent_of_upload(id)? else { return Ok(None) };
             parent.entries_of(id).read_for_prune()
         };
-        let Some(mut evidence) = self.on_upload(id, "read", read).await? else { return Ok(None) };
-        if evidence.objection.is_none() {
-            evidence.objection =
-                self.root.layout.objection_of_other_uploads(self, id, &evidence.upload).await?;
+        let mut results = self.on_each_upload(ids, "read", read).await?;
+        for (id, result) in ids.iter().zip(&mut results) {
+            let Ok(Some(evidence @ PruneEvidence { objection: None, .. })) = result else {
+                continue;
+            };
+            match self.root.layout.objection_of_other_uploads(self, id, &evidence.upload).await {
+                Ok(objection) => evidence.objection = objection,
+                Err(error) => *result = Err(error),
+            }
         }
-        Ok(Some(evidence))
+        Ok(results)
     }
 
     /// Deletes the upload, if it is unused and has not changed since we decided to delete it.
