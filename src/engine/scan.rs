@@ -15,7 +15,8 @@ use crate::store::{Depth, Result, View};
 /// incomplete.
 ///
 /// If the store's locks cannot be seen from here, the scan ends with one finding of unknown state
-/// that [says why](Finding::why_locks_are_unseen). So an empty scan really means "no locks".
+/// that [stands for them](Finding::stands_for_unseen_locks). So an empty scan really means "no
+/// locks".
 pub fn scan(
     view: &View,
     policy: Policy,

@@ -57,7 +57,7 @@ impl ReasonToKeep {
     }
 }
 
-/// What the store found on disk for one upload that a prune may delete. The store checks the
+/// What the store found for one upload that a prune may delete. The store checks the
 /// upload's files more strictly here than when it lists uploads.
 #[derive(Clone, Debug)]
 pub struct PruneEvidence {
@@ -138,7 +138,7 @@ impl PruneRule {
         Ok(())
     }
 
-    /// Runs all checks on `evidence`, which is what the store found on disk for the upload. Returns
+    /// Runs all checks on `evidence`, which is what the store found for the upload. Returns
     /// a permit, or the reason to keep the upload.
     pub(crate) fn permit(
         self,

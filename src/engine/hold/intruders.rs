@@ -1,8 +1,9 @@
 //! Ends a hold if another process writes one of its uploads.
 //!
-//! A folder can look as if its server locks there, while the application uses a locker of its own.
-//! Nothing in the store shows that. So a hold on disk watches its uploads, and counts as lost as
-//! soon as a process writes one that is not ours. The processes that we start are ours.
+//! A server may seem to keep its locks in a folder, while its application really locks somewhere
+//! else. Nothing in the store shows that. So a hold on disk watches its uploads, and counts as lost
+//! as soon as an intruder writes one of them. An intruder is any process except tuslock and the
+//! processes that tuslock has started.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -92,8 +92,9 @@ impl HoldRequest {
         Ok(Ok(hold.watched(store).await))
     }
 
-    /// Like [`HoldRequest::take`], but does not check the number of uploads or whether their locks
-    /// are visible. Use it for a few uploads that are known to belong to this store.
+    /// Like [`HoldRequest::take`], but does not check the number of uploads or whether they exist,
+    /// and does not watch for other writers. Use it for a few uploads that are known to belong to
+    /// this store.
     pub(crate) async fn take_known(
         &self,
         store: &Arc<Store>,
@@ -182,7 +183,7 @@ impl HoldRequest {
     }
 
     /// Like [`HoldRequest::take_durable`], but does not check the number of uploads or whether
-    /// their locks are visible. Use it for a few uploads that are known to belong to this store.
+    /// they exist. Use it for a few uploads that are known to belong to this store.
     pub(crate) async fn take_known_durable(
         &self,
         store: &Arc<Store>,

@@ -17,7 +17,8 @@ use crate::tus::{self, Answer, Endpoint, Replica, Replicas, UploadPath};
 /// How long a replica may take to answer, unless the operator gives a longer wait. Node first lets
 /// the holder go on for 3 s, and both servers then store the bytes that they have received.
 const SHORTEST_WAIT: Duration = Duration::from_secs(10);
-/// A server answers only after the holder has let go, so its lock must be gone soon afterwards.
+/// How long we wait for the lock to disappear after the replicas have answered. The time is short,
+/// because a server answers only after the holder has released the lock.
 const TIME_TO_LEAVE: Duration = Duration::from_secs(2);
 
 /// One replica's answer to our HEAD request.

@@ -132,7 +132,7 @@ pub struct ReleasePlan {
 /// What a release is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReleaseStep {
-    /// The stop signal has been written, and we are waiting for the holder.
+    /// We have asked the holder to stop, by a stop signal or a HEAD request, and we are waiting.
     Signalled,
     /// The stop signal is gone, but the lock is still held: the holder is finishing its work.
     Consumed,
@@ -260,7 +260,7 @@ impl Release {
     }
 
     /// Makes the plan for one upload. Fails if one of its locks cannot be read. This method does
-    /// not check that we can see the store's locks, so the caller must already know that.
+    /// not measure the store's clock, so the caller must already have done that.
     pub(super) async fn plan_visible(&self, view: &View, id: &UploadId) -> Result<ReleasePlan> {
         let policy = view.profile().policy();
         let mut targets = self.inspect_with_holders(view, id, &policy).await?;
@@ -329,8 +329,8 @@ impl Release {
         }
     }
 
-    /// Returns the outcome of the release if the locks alone decide it, for example because nobody
-    /// holds a lock. Returns `None` if planning must continue and read the upload.
+    /// Returns the outcome of the release if the locks alone decide it, for example because an
+    /// operator holds the lock. Returns `None` if planning must continue and read the upload.
     fn outcome_from_locks(&self, plan: &ReleasePlan, policy: &Policy) -> Option<ReleaseOutcome> {
         if let Some(holder) = &self.holder
             && !plan.targets.iter().any(|target| is_named(&target.artifact, holder))

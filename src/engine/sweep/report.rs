@@ -20,7 +20,7 @@ pub enum SweepEvent<'a> {
     Stale(&'a Permit, &'a RemovalOutcome),
 }
 
-/// What happened to a stale artifact.
+/// What happened to a stale artifact. A prune reports the same outcomes for an abandoned upload.
 #[derive(Clone, Debug)]
 pub enum RemovalOutcome {
     /// We removed the artifact.
@@ -65,7 +65,7 @@ impl fmt::Display for WhyKept {
     }
 }
 
-/// Why a sweep ended before it had seen the whole store.
+/// Why a sweep or a prune ended before it had seen the whole store.
 #[derive(Clone, Debug)]
 pub enum Halt {
     /// There was more to remove than [`max_delete`](super::Sweep::max_delete).

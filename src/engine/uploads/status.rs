@@ -208,8 +208,8 @@ impl UploadStatus {
 }
 
 /// Returns the size of the upload's stored data. If the store does not show it, returns the
-/// recorded offset. For an upload that is a
-/// concatenation of other uploads, returns 0, because it has no data of its own.
+/// recorded offset. Returns 0 for a concatenation or a duplicate of other uploads, because such an
+/// upload has no data of its own.
 fn stored_bytes(upload: &Upload, shows_every_byte: bool) -> Option<u64> {
     if upload.info.as_ref().is_ok_and(|info| info.is_concatenation || info.is_a_duplicate) {
         return Some(0);

@@ -232,7 +232,7 @@ impl Upload {
         self.info == Err(InfoDamage::Pruned)
     }
 
-    /// Whether the finished file was made.
+    /// Whether every byte has arrived and, in a bucket, the parts have been joined into one object.
     pub fn is_complete(&self) -> bool {
         self.has_every_byte() && !self.is_in_parts
     }

@@ -13,7 +13,8 @@ use super::{
     LockReport, OwnerList, Policy, Process, ProcessState, Span, Timestamp, name,
 };
 
-/// The kernel rounds the times of files and of processes to its ticks. This is a few of them.
+/// The tolerance for comparing a file's time with the start of a process. The kernel rounds both
+/// times to its clock ticks, and this value is a few ticks.
 const CLOCK_TICKS: Duration = Duration::from_millis(50);
 
 /// An upload counts as stalled if no bytes have arrived for this long.
@@ -354,8 +355,8 @@ impl Case<'_> {
     /// age with the process's age if there is a sign that the process is the holder. The signs are:
     /// it has the data open, bytes arrived recently, or bytes arrived after it started.
     ///
-    /// On a local disk we compare closely. A container restarts within a second, and its new tusd
-    /// has the same pid as the one that crashed.
+    /// On a local disk we allow a difference of only [`CLOCK_TICKS`]. A container can restart
+    /// within a second, and its new tusd then has the same pid as the one that crashed.
     fn why_orphaned(&self) -> Option<String> {
         let Process { command, started_at, state, open, .. } = self.artifact.process.as_deref()?;
         if *state == ProcessState::Zombie {
