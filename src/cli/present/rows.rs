@@ -79,7 +79,8 @@ pub fn note(artifact: &Artifact, verdict: &Verdict) -> String {
     }
 }
 
-/// Returns the reason for the artifact's state, and then a paragraph for each operator who holds it.
+/// Returns the reason for the artifact's state, and then a paragraph for each operator who holds
+/// it.
 pub fn notes(finding: &Finding) -> Vec<String> {
     let mut notes = vec![finding.verdict.reason.clone()];
     notes.extend(owner_notes(&finding.artifact));

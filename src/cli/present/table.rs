@@ -1,5 +1,6 @@
-//! A table for reports, whose last column (the "notes") has whole sentences. That column is wrapped,
-//! or moved below its row. Nothing is cut. For a table with many rows, use a [`List`](super::List).
+//! A table for reports, with whole sentences in its last column (the "notes"). That column is
+//! wrapped, or moved below its row. Nothing is cut. For a table with many rows, use a
+//! [`List`](super::List).
 
 use comfy_table::{Attribute, Color, ColumnConstraint, Width, presets};
 use console::{measure_text_width, style};

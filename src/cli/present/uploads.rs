@@ -154,8 +154,8 @@ pub fn title(status: &UploadStatus) -> String {
 }
 
 /// Returns the last column of an upload's row, which has its owner key and its other metadata. If
-/// the upload's state is unknown, the column first says why. The `common` entries come last, because
-/// the end of the column may be cut off.
+/// the upload's state is unknown, the column first says why. The `common` entries come last,
+/// because the end of the column may be cut off.
 fn details(status: &UploadStatus, common: &[String]) -> Option<String> {
     let doubtful_lock = status.lock.as_ref().filter(|_| status.state == UploadState::Unknown);
     let mut parts = Vec::from_iter(doubtful_lock.map(|lock| lock.verdict.reason.clone()));
