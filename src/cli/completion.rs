@@ -117,8 +117,8 @@ fn store_flags(typed: &ArgMatches, config: Option<PathBuf>, registry: &Registry)
     flags
 }
 
-/// Lists the locked uploads whose ids begin with `start`. `tuslock ls` does that in a child process,
-/// which we can kill if the store hangs.
+/// Lists the locked uploads whose ids begin with `start`. `tuslock ls` does that in a child
+/// process, which we can kill if the store hangs.
 fn locked_ids(flags: &[String], start: &OsStr) -> io::Result<Vec<String>> {
     let mut ls = process::Command::new(env::current_exe()?);
     ls.args(["ls", "--ids", "--kind=lock", "--state=held,unknown"]).args(flags);

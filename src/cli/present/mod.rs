@@ -126,9 +126,8 @@ pub fn shell_command<'a>(words: impl IntoIterator<Item = &'a str>) -> String {
     shlex::try_join(words).unwrap_or_default()
 }
 
-/// Returns the warnings to print after a scan of a store. There can be up to three. The first is a
-/// general warning about the store. The second says that the store's two kinds of lock do not block
-/// each other. The third says that the store's clock differs from ours.
+/// Returns the warnings to print after a scan of a store. One says that the store's two kinds of
+/// lock do not block each other. The other says that the store's clock differs from ours.
 pub fn warnings(view: &View, counts: &ScanCounts) -> Vec<String> {
     let profile = view.profile();
     let address = &profile.address;

@@ -135,7 +135,7 @@ impl Table {
         table
     }
 
-    /// Appends a row, and widens the columns so that it fits. `notes` contains the paragraphs of its
+    /// Appends a row, and widens the columns so that it fits. `notes` has the paragraphs of its
     /// last column.
     pub fn add(&mut self, cells: Vec<Cell>, notes: Vec<String>) {
         let line = Line::new(cells, notes);

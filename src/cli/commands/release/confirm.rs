@@ -59,7 +59,8 @@ async fn file_name(view: &View, plan: &ReleasePlan) -> Option<String> {
     rows::file_name(&view.profile().for_display(view.upload(&plan.id).await.ok()??))
 }
 
-/// Builds the table of the locks that the question is about. A lock in a server's memory has no row.
+/// Builds the table of the locks that the question is about. A lock in a server's memory has no
+/// row.
 fn table(plans: &[&ReleasePlan], file_names: &[Option<String>]) -> List {
     let mut table =
         List::new(&[&rows::COLUMNS[..], &[Column::File, Column::Note("NOTE")]].concat());

@@ -1,8 +1,9 @@
 //! `tuslock release` frees locked uploads.
 //!
-//! It usually writes a stop signal: an entry in the store that asks the lock's holder to release
-//! the lock. A server without stop signals gets a HEAD request instead. It can also end the client's connection (a disconnect), or remove the lock (force). An
-//! upload is stalled if it is locked but receives no bytes.
+//! The command usually writes a stop signal: an entry in the store that asks the lock's holder to
+//! release the lock. A server without stop signals gets a HEAD request instead. The command can
+//! also end the client's connection (a disconnect), or remove the lock (force). An upload is
+//! stalled if it is locked but receives no bytes.
 
 mod confirm;
 mod words;

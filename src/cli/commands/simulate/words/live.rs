@@ -101,7 +101,8 @@ impl Verdict<'_> {
         }
     }
 
-    /// Adds a PASS line, or a FAIL line for the first violation of each kind, and then the remedies.
+    /// Adds a PASS line, or a FAIL line for the first violation of each kind, and then the
+    /// remedies.
     fn add_verdict(&self, page: &mut Page) {
         let violations = &self.report.violations;
         if violations.is_empty() {

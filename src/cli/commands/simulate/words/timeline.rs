@@ -86,8 +86,8 @@ impl Mark {
 
 /// Returns the timeline as text that fits in `width` columns. The timeline shows the period around
 /// one event. That event is the first violation (a failure of the lock) if there is one, otherwise
-/// the first crash or silent client, and otherwise the first acquisition. Returns an empty string if there is no
-/// such event.
+/// the first crash or silent client, and otherwise the first acquisition. Returns an empty string
+/// if there is no such event.
 pub fn draw(history: &History, report: &Report, lanes: Lanes, width: usize) -> String {
     let focus = report.violations.first().map(|violation| &violation.record);
     let first = |is_wanted: fn(&Act) -> bool| history.records.iter().find(|it| is_wanted(&it.act));

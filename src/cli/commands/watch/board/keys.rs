@@ -48,9 +48,9 @@ pub enum Request {
     Release {
         /// The uploads to release, by the index of their store.
         uploads: BTreeMap<usize, Vec<UploadId>>,
-        /// The lock holder that the screen shows for a single upload. Another holder may have taken the lock since the
-        /// screen was updated. If this field is `Some`, we do not release the lock of that new
-        /// holder.
+        /// The lock holder that the screen shows for a single upload. Another holder may have taken
+        /// the lock since the screen was updated. If this field is `Some`, we do not release the
+        /// lock of that new holder.
         holder: Option<String>,
         /// Whether to run `release` with `--disconnect`.
         disconnects: bool,
