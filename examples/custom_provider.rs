@@ -1,7 +1,7 @@
 //! A provider from outside the crate, and a `tuslock` command that knows it.
 //!
-//! Its imaginary server keeps leases and stop signals in a key-value store, as a locker for Redis or
-//! etcd would. To stay self-contained, that store is one JSON file. Try it:
+//! Its imaginary server keeps leases and stop signals in a key-value store, as a locker for Redis
+//! or etcd would. To stay self-contained, that store is one JSON file. Try it:
 //!
 //! ```sh
 //! mkdir /tmp/kv

@@ -56,7 +56,7 @@ pub struct Report {
     /// The times from when one replica stopped holding a lock until a waiting replica got that
     /// lock.
     pub handovers: Spread,
-    /// Every overlap, starved writer, lost write, and write that conflicted with a hold.
+    /// Every failure that was found, such as an overlap, a lost write or a failed resume.
     pub violations: Vec<Violation>,
 }
 

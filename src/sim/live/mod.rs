@@ -67,7 +67,7 @@ pub struct LiveRun {
 #[derive(Clone, Default)]
 pub struct Observations {
     pub uploads: usize,
-    /// Whether something before the servers keeps a request until its last byte has arrived.
+    /// Whether a proxy in front of the servers buffers each request until its last byte arrives.
     pub has_a_buffering_proxy: bool,
     /// Whether a server gave us the bytes of an unfinished upload, so that we could compare them.
     pub has_read_bytes_back: bool,

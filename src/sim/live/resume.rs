@@ -17,10 +17,11 @@ use crate::sim::ClientAct;
 use crate::store::Result;
 use crate::tus::Answer;
 
-/// How long we let a request wait for a lock, on a server whose other requests it then stops.
+/// How long we let a request wait for a lock, if that wait blocks all other requests of the server.
 const SHORT_WAIT: Duration = Duration::from_secs(2);
 
-/// Hands one upload from each replica to the next. Behind a load balancer, we try it twice.
+/// Hands one upload from each replica to the next. With a single URL, such as a load balancer's, we
+/// hand over two uploads. If a waiting request freezes the server, we hand over only one.
 pub(super) async fn play(stage: &Stage<'_>, wait: Duration) -> Result<()> {
     let count = if stage.dialect.waiters_freeze_it { 1 } else { stage.replica_count().max(2) };
     let uploads = stage.create(0..count).await?;

@@ -97,7 +97,7 @@ async fn write_during(
 ) -> Result<()> {
     let mut write = pin!(stage.write(client, upload, offset));
     let during = timeout(SHORTEST_HOLD + upload.time_to_write * 10, &mut write).await;
-    // A server that ignores the hold may also have removed its lock, so a refusal here is no news.
+    // A refused release is not an error: a server that ignores the hold may have removed our lock.
     hold.release().await?.ok();
     match during {
         Ok(answer) => {

@@ -6,7 +6,8 @@
 //!
 //! The stand-in is a copy of our process, and runs no other program. That way it needs no file in
 //! the container. It also stays marked as not dumpable, so the container's processes can neither
-//! read its memory nor reach the host's files through it.
+//! read its memory nor reach the host's files through it. They can still read our command line,
+//! because the kernel shows that to every user.
 
 use std::fs::{self, File};
 use std::io::{self, PipeReader, PipeWriter, Read};
