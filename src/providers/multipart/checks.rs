@@ -27,7 +27,8 @@ impl Diagnostics for MultipartStore {
 }
 
 impl MultipartStore {
-    /// Completes `advice` on pruning. A prune does not hide an upload from a server with a cache.
+    /// Returns `advice` on pruning. If the servers have a cache, adds the advice to switch it off,
+    /// because a prune cannot hide an upload from such a server.
     fn fix(&self, advice: &str) -> String {
         let cache = ". Also switch the servers' cache off, because a server remembers a pruned upload until it restarts";
         [advice, if self.is_cached { cache } else { "" }].concat()

@@ -1,4 +1,4 @@
-//! Frees the parts of an upload, in a way that no server takes for success.
+//! Frees the parts of an upload, so that no server then reports the upload as complete.
 //!
 //! Normally we abort the multipart upload. But a server that remembers the upload's info would then
 //! report the upload as complete. For such a server we *block* the multipart upload instead:
@@ -42,13 +42,14 @@ impl MultipartStore {
         match self.way_to_free().await? {
             WayToFree::Abort => self.bucket.abort(upload).await,
             WayToFree::Block if has_bytes => self.block(upload).await,
-            // Nothing needs freeing. A running request may still bring every byte, and if it could
-            // not join them, the offset would equal the length.
+            // There is nothing to free, and blocking would do harm. A running request may still
+            // store every byte. It could not join the parts, but the offset would equal the
+            // length, so the upload would look complete.
             WayToFree::Block => Ok(()),
         }
     }
 
-    /// Fails if neither way is safe on this store.
+    /// Decides whether to abort or to block multipart uploads. Fails if neither is safe here.
     pub(super) async fn way_to_free(&self) -> Result<WayToFree> {
         if !self.is_cached {
             return Ok(WayToFree::Abort);
@@ -56,6 +57,7 @@ impl MultipartStore {
         self.tested_way.get_or_try_init(|| self.test_the_store()).await.copied()
     }
 
+    /// Tries blocking and aborting on a temporary multipart upload, and returns the safe way.
     async fn test_the_store(&self) -> Result<WayToFree> {
         // The key looks like a tail, so that a role which may prune may also delete it.
         let key = format!("{}{}{TAIL}", self.scope, name::scratch_id(self.clock.node().uuid()));

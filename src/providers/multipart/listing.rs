@@ -24,7 +24,7 @@ struct Found {
     stem: String,
     is_set_aside: bool,
     seen: Seen,
-    /// Whether the upload's object is at least as new as the info, so that the upload is surely finished.
+    /// Whether the upload's object is as new as the info, which shows that the upload is finished.
     is_finished: bool,
 }
 

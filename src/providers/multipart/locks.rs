@@ -1,4 +1,5 @@
-//! The locks of such a bucket. It has none, because its servers lock in memory.
+//! The lock traits for a bucket of tusd or Node. The bucket has no locks, because those servers
+//! lock in memory.
 
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
@@ -43,7 +44,7 @@ impl LockStore for MultipartStore {
         Ok(Removal::Gone)
     }
 
-    /// Every reply has the store's time.
+    /// Sends a cheap request. The reply's `Date` header gives the store's time.
     async fn learn_clock(&self) -> Result<()> {
         self.bucket.ping(&self.scope).await
     }

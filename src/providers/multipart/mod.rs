@@ -81,7 +81,7 @@ struct Shared {
     clock: StoreClock,
     /// Whether a server may still remember an upload whose info object is gone.
     is_cached: bool,
-    /// What a test of the store has shown to be safe beside such a server.
+    /// The safe way to free an upload's parts if `is_cached` is true. We test the store once.
     tested_way: OnceCell<WayToFree>,
     aws: AwsCommand,
 }

@@ -1,4 +1,4 @@
-//! The locks of Node's folder. It has no lock files, so a request shows only by its open data file.
+//! Node's server has no lock files. We notice a request only because it has the data file open.
 
 use std::io;
 use std::sync::Arc;

@@ -20,7 +20,7 @@ use crate::store::{Removal, Taker};
 use crate::sys::host::{Role, StandIn};
 use crate::sys::{self, FileLease, Folder, Stat, found};
 
-/// A stand-in, and the role that it has taken.
+/// A helper process whose pid goes into our locks, and its role: its user and pid namespace.
 type StandInWithRole = (Role, Arc<StandIn>);
 
 /// tusd's lock files, each of which contains the pid of its holder.

@@ -4,8 +4,7 @@ use super::S3Store;
 use crate::store::{Check, Status};
 
 impl S3Store {
-    /// Checks the credentials, which server uses the bucket, and the bucket's versioning and
-    /// lifecycle rules.
+    /// Checks the credentials, and the bucket's versioning and lifecycle rules.
     pub(super) async fn read_only_checks(&self) -> Vec<Check> {
         let mut checks = Vec::from_iter(self.credentials.as_deref().cloned());
         checks.extend([self.versioning().await, self.lifecycle().await]);

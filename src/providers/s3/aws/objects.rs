@@ -6,8 +6,8 @@ use crate::providers::s3::client::{Listed, UserMetadata};
 use crate::store::Result;
 
 impl AwsBucket {
-    /// Returns the size and the time of the object `key`, or `None` if it is missing. The right to
-    /// list the bucket is enough, so that no role of ours needs to read the customers' files.
+    /// Returns the size and the time of the object `key`, or `None` if it is missing. If we may not
+    /// read the object, we list it. So tuslock needs no permission to read the customers' files.
     pub async fn stat(&self, key: &str) -> Result<Option<Listed>> {
         tracing::debug!("head s3://{}/{key}", self.name);
         match self.send(|client| client.head_object().bucket(&self.name).key(key).send()).await {
@@ -18,7 +18,8 @@ impl AwsBucket {
         }
     }
 
-    /// A key sorts before all other keys that begin with it, so one entry of a listing decides.
+    /// Looks `key` up with a listing. One entry is enough, because a key sorts before all other
+    /// keys that begin with it.
     async fn find_in_a_listing(&self, key: &str) -> Result<Option<Listed>> {
         tracing::debug!("list one of s3://{}/{key}", self.name);
         let reply = self.send(|client| {
