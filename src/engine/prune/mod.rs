@@ -295,7 +295,8 @@ impl Prune {
         while report.halt.is_none() {
             // A deletion that is waiting may still be undone, so it counts only provisionally.
             let counted = report.counted_against_cap() + waiting.count();
-            if let Some((status, step)) = waiting.next(self.max_delete == Some(counted)).await {
+            let is_capped = self.max_delete.is_some_and(|cap| counted >= cap);
+            if let Some((status, step)) = waiting.next(is_capped).await {
                 record(&mut report, &status, step);
                 continue;
             }
@@ -309,7 +310,7 @@ impl Prune {
                 }
             };
             let action = match decision {
-                Ok(Decision::Delete(_)) if self.max_delete == Some(counted) => Halt::Capped.into(),
+                Ok(Decision::Delete(_)) if is_capped => Halt::Capped.into(),
                 Ok(decision) => act(&status, decision).await,
                 Err(error) => PruneOutcome::Deletion(RemovalOutcome::Failed(error)).into(),
             };
@@ -318,7 +319,8 @@ impl Prune {
                 Action::Begun(deletion) => waiting.add(*deletion),
             }
         }
-        while let Some((status, step)) = waiting.next(true).await {
+        let must_wait = true;
+        while let Some((status, step)) = waiting.next(must_wait).await {
             record(&mut report, &status, step);
         }
         report

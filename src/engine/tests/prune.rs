@@ -85,6 +85,14 @@ async fn the_rate_spaces_the_deletions_and_the_cap_ends_them() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_cap_holds_after_a_read_that_timed_out() {
+    let store = with_abandoned_uploads(5).await;
+    store.state().unreadable.insert(id(1), ErrorKind::Unavailable);
+    let report = run(&store.open(), Prune { max_delete: Some(1), ..prune() }).await;
+    assert_eq!(store.state().uploads.len(), 4, "{report:?}");
+}
+
+#[tokio::test(start_paused = true)]
 async fn sizes_alone_delete_nothing_until_the_operator_trusts_them() {
     let mut store = with_abandoned_uploads(1).await;
     store.profile.can_tell_finished = false;

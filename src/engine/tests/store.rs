@@ -38,6 +38,8 @@ pub struct State {
     /// This many of the next removals find their mutex busy.
     pub busy_removals: usize,
     pub removals_hang: bool,
+    /// Every read of these uploads fails with this kind of error.
+    pub unreadable: BTreeMap<UploadId, ErrorKind>,
 }
 
 impl TestStore {
@@ -185,6 +187,9 @@ impl StopSignals for TestStore {
 #[async_trait]
 impl Uploads for TestStore {
     async fn upload(&self, id: &UploadId) -> Result<Option<Upload>> {
+        if let Some(&kind) = self.state().unreadable.get(id) {
+            return Err(Error::new(kind, "the upload cannot be read"));
+        }
         let info = UploadInfo { length: Some(LENGTH), ..UploadInfo::default() };
         Ok(self.state().uploads.get(id).map(|&(size, at)| Upload {
             data_size: Some(size),
