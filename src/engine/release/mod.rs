@@ -363,8 +363,14 @@ impl Release {
     ) -> Result<ReleasePlan> {
         let upload = match view.upload(&plan.id).await {
             Err(error) if self.stalled_for.is_some() => return Err(error),
-            // A release must also work without permission to read uploads.
-            upload => upload.ok().flatten(),
+            Err(error) => {
+                // A role for a bucket's locks need not read uploads, which show no bytes in flight.
+                let is_expected = error.kind() == ErrorKind::Unsupported
+                    || error.kind() == ErrorKind::Denied && !view.profile().shows_every_byte;
+                plan.activity = (!is_expected).then_some(Activity::Unreadable);
+                None
+            }
+            Ok(upload) => upload,
         };
         let seen = holder::find(view, &plan.targets, upload.as_ref()).await?;
         plan.process = seen.process;

@@ -182,6 +182,8 @@ pub enum Activity {
     Download,
     /// The store does not show bytes as they arrive, so the upload may be receiving some.
     Unseen,
+    /// The upload could not be read, so it may be receiving bytes.
+    Unreadable,
 }
 
 /// A step that needs the operator's confirmation.

@@ -275,7 +275,9 @@ fn what_would_be_interrupted(plan: &ReleasePlan) -> Option<String> {
         Activity::Complete => "is complete, and the server's work on it may be cancelled".into(),
         Activity::Hook => "is in a hook, and that may be cancelled".into(),
         Activity::Download => "is being downloaded, and the download may be interrupted".into(),
-        Activity::Unseen => "may be receiving bytes, and its client may give up".into(),
+        Activity::Unseen | Activity::Unreadable => {
+            "may be receiving bytes, and its client may give up".into()
+        }
     };
     Some(format!("{} {harm}", plan.id))
 }

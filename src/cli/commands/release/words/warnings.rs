@@ -62,6 +62,10 @@ pub(super) fn activity_and_risk(activity: Activity, server: &Server) -> String {
             )
         }
         Activity::Download => "is being downloaded, and a stop signal cannot end a download".into(),
+        Activity::Unreadable => format!(
+            "could not be read, so it may be moving. If it is interrupted, {}",
+            server.risk_to_a_moving_upload
+        ),
         Activity::Unseen => format!(
             "may be moving, because this store does not show bytes as they arrive. If it is interrupted, {}",
             server.risk_to_a_moving_upload
