@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 use futures::TryStreamExt;
 
 use super::missing::ids_of_locks;
-use crate::lock::{UploadId, is_uuid, lower_case_hex};
+use crate::lock::{UploadId, is_random, is_uuid, lower_case_hex};
 use crate::store::{Batches, ErrorKind, Result, View};
 
 /// The shortest start of an id that we accept in place of the id. `watch` shows this many bytes.
@@ -20,6 +20,12 @@ const MAX_MATCHES: usize = 5;
 pub(super) fn start_in(text: &UploadId) -> Option<String> {
     let start = lower_case_hex(text.as_str().trim_end_matches(['…', '.']));
     (start.len() >= MIN_LENGTH && !is_uuid(&start)).then_some(start)
+}
+
+/// Whether `start` can only be meant as the start of `id`. If an application names its uploads
+/// itself, `report-1` may be the whole id of an upload that is gone, and `report-12` another upload.
+pub(super) fn is_clearly_shortened(start: &str, id: &UploadId) -> bool {
+    is_random(id.as_str()) || id.as_str().len() >= start.len() + MIN_LENGTH
 }
 
 /// Returns the ids that begin with each of the `starts`. We look among the uploads, and then among

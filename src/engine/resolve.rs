@@ -10,6 +10,7 @@ use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::abbreviations;
+use crate::lock::secrets::hide_in_url;
 use crate::lock::{Artifact, Kind, Readings, UploadId};
 use crate::store::{Error, ErrorKind, Result, View};
 
@@ -92,6 +93,7 @@ async fn expand_abbreviations(view: &View, resolved: &mut [Resolved]) -> Result<
         };
         match Vec::from_iter(ids)[..] {
             [] => {}
+            [id] if !abbreviations::is_clearly_shortened(start, id) => {}
             [id] => *upload = Resolved { abbreviation: Some(start.clone()), ..Resolved::from(id) },
             ref several => return Err(ambiguous(start, several)),
         }
@@ -200,10 +202,10 @@ fn presence_from_error(error: Error) -> Result<Presence> {
     }
 }
 
-/// Returns the start of `text`, for use in messages. A URL's query is cut off, because it can
-/// contain a token.
+/// Returns the start of `text`, for use in messages. A URL's password is hidden, and its parameters
+/// are cut off, because they can contain a token.
 pub(crate) fn excerpt(text: &str) -> String {
-    text.chars().take_while(|&c| c != '?').take(60).collect()
+    hide_in_url(text).chars().take_while(|&c| !"?#;".contains(c)).take(60).collect()
 }
 
 /// Builds the error for a `text` that contains no usable upload id, or too many.

@@ -8,6 +8,8 @@ use uuid::Uuid;
 /// The longest valid id. A file name can have at most 255 bytes, and 6 of them are needed for
 /// `.mutex`, the longest suffix that we add to an id.
 const MAX_ID_BYTES: usize = 249;
+/// A random id has at least this many characters.
+const MIN_RANDOM_LENGTH: usize = 32;
 
 /// An upload's id, as it is written on storage. The id is safe to use in a path or an object key,
 /// because none of its segments is empty, `.` or `..`.
@@ -81,6 +83,18 @@ pub(crate) fn is_uuid(text: &str) -> bool {
     matches!(text.len(), 32 | 36) && Uuid::try_parse(text).is_ok()
 }
 
+/// Whether `id`, after any folders, starts with random hex digits, as the ids that servers generate
+/// do. The start of such an id is never another upload's whole id.
+pub(crate) fn is_random(id: &str) -> bool {
+    let name = id.rsplit('/').next().unwrap_or(id);
+    name.get(..MIN_RANDOM_LENGTH).is_some_and(is_hex)
+}
+
+/// Whether `text` has only hex digits and dashes.
+fn is_hex(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-')
+}
+
 /// Converts `text` to lower case if it is a UUID. Any other text is returned unchanged.
 pub(crate) fn lower_case_uuid(text: &str) -> String {
     if is_uuid(text) { text.to_ascii_lowercase() } else { text.to_owned() }
@@ -89,6 +103,5 @@ pub(crate) fn lower_case_uuid(text: &str) -> String {
 /// Converts `text` to lower case if it has only hex digits and dashes, as the start of a UUID does.
 /// Any other text is returned unchanged.
 pub(crate) fn lower_case_hex(text: &str) -> String {
-    let is_hex = text.bytes().all(|byte| byte.is_ascii_hexdigit() || byte == b'-');
-    if is_hex { text.to_ascii_lowercase() } else { text.to_owned() }
+    if is_hex(text) { text.to_ascii_lowercase() } else { text.to_owned() }
 }

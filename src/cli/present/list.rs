@@ -7,6 +7,7 @@ use console::{measure_text_width, truncate_str};
 
 use super::TABLE_PART;
 use super::table::{Cell, GAP, Line, grid};
+use crate::lock::is_random;
 
 /// We keep ids whole for as long as this many characters remain for file names and notes.
 const ROOM_FOR_TEXT: usize = 48;
@@ -14,8 +15,6 @@ const ROOM_FOR_TEXT: usize = 48;
 const MIN_TEXT_WIDTH: usize = 8;
 /// Commands accept this many characters in place of a whole id.
 const SHORT_ID: usize = 8;
-/// A random id has at least this many characters.
-const RANDOM_ID: usize = 32;
 /// How many characters we keep at the end of a file name. Its number and type are usually there.
 const END_OF_A_NAME: usize = 7;
 
@@ -64,12 +63,8 @@ impl Column {
 /// Returns the start of a random id, with any folders before it. Returns any other id unchanged,
 /// because its start may name another upload.
 fn abbreviated(id: &str) -> &str {
-    let (folders, name) = id.split_at(id.rfind('/').map_or(0, |slash| slash + 1));
-    let is_hex = |byte: &u8| byte.is_ascii_hexdigit() || *byte == b'-';
-    match name.as_bytes().get(..RANDOM_ID) {
-        Some(start) if start.iter().all(is_hex) => &id[..folders.len() + SHORT_ID],
-        _ => id,
-    }
+    let name_start = id.rfind('/').map_or(0, |slash| slash + 1);
+    if is_random(id) { &id[..name_start + SHORT_ID] } else { id }
 }
 
 /// The rows of a table, and its columns.

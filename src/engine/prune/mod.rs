@@ -27,7 +27,7 @@ use super::limits::{Pace, StopCondition};
 use super::sweep::{Halt, RemovalOutcome};
 use super::uploads::{UploadFilter, UploadStatus, list_uploads, status_of};
 use super::{Ability, Journal, abbreviations};
-use crate::lock::{PruneRule, ReasonToKeep, Span, UploadId, is_uuid};
+use crate::lock::{PruneRule, ReasonToKeep, Span, UploadId, is_random};
 use crate::store::{Error, ErrorKind, Outage, Profile, Result, Store, View};
 
 /// A prune of one store. It deletes unfinished uploads that have been abandoned.
@@ -239,7 +239,8 @@ impl Prune {
         }
         for (start, ids) in abbreviations::ids_starting_with(view, starts).await? {
             // An id that is gone can still have a lock, or be the start of another tenant's id.
-            if let Some(id) = ids.first().filter(|id| is_generated(id) && id.as_str() != start) {
+            let is_shortened = |id: &&UploadId| is_random(id.as_str()) && id.as_str() != start;
+            if let Some(id) = ids.first().filter(is_shortened) {
                 let message =
                     format!("prune takes only whole ids, and {start} is the start of {id}");
                 return Err(
@@ -339,9 +340,4 @@ impl Prune {
         let batches = stream::once(list_uploads(view, every_upload)).try_flatten();
         batches.map_ok(|batch| stream::iter(batch).map(Ok)).try_flatten().boxed_local()
     }
-}
-
-/// Whether a server has generated `id`. On S3, tusd adds a `+` and a second id to it.
-fn is_generated(id: &UploadId) -> bool {
-    id.as_str().split('+').next().is_some_and(is_uuid)
 }

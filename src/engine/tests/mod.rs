@@ -3,6 +3,7 @@
 
 mod prune;
 mod release;
+mod resolve;
 mod store;
 mod sweep;
 
