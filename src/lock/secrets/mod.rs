@@ -100,6 +100,7 @@ fn push_parameter(shown: &mut String, parameter: &str) {
     // characters. That secret is then recognised only in the raw value.
     let has_secret = is_secret(&decode(key), &decode(value))
         || values::has_definite_secret(value)
+        || value.contains([';', '?']) && values::has_probable_secret(value)
         || key.trim_start_matches(['?', ';']) == "key=" && values::could_be_a_token(value);
     let shown_value = if has_secret { HIDDEN } else { value };
     shown.extend([key, shown_value, &parameter[pair.len()..]]);

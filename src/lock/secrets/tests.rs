@@ -104,6 +104,8 @@ fn a_url_loses_only_its_secrets() {
         ("/files/a;jsessionid=dummy", "/files/a;jsessionid=[hidden]"),
         ("/a?api%5Fkey=dummy#top", "/a?api%5Fkey=[hidden]#top"),
         ("/a#access_token=dummy", "/a#access_token=[hidden]"),
+        ("/a?id=1;token=dummy", "/a?id=[hidden]"),
+        ("/a?path=/b?token=dummy", "/a?path=[hidden]"),
         ("/a?next=%2Fb%3Fsig%3Ddummy", "/a?next=[hidden]"),
         ("/a?next=ftp://user:dummy@host", "/a?next=[hidden]"),
         (&format!("/a?t={RANDOM}"), "/a?t=[hidden]"),
