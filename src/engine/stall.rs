@@ -34,14 +34,19 @@ impl Finding {
         is_a_lock_in_use && self.artifact.id.is_some() && !self.artifact.belongs_to_an_operator()
     }
 
+    /// Whether this lock's holder may be waiting for more bytes of `upload`.
+    pub(super) fn expects_bytes(&self, upload: Option<&Upload>) -> bool {
+        self.could_stall()
+            && !self.artifact.process.as_deref().is_some_and(Process::is_reading)
+            && !self.is_not_waiting_for_bytes()
+            && !upload.is_some_and(Upload::is_complete)
+    }
+
     /// Decides whether this lock's upload has stalled. An upload has stalled if its holder has
     /// waited for more bytes for at least `limit`. The wait counts from the last bytes or from the
     /// time when the lock was taken, whichever is later.
     pub(crate) fn stall(&self, upload: Option<&Upload>, limit: Duration) -> Stall {
-        let is_download = self.artifact.process.as_deref().is_some_and(Process::is_reading);
-        let expects_no_bytes =
-            self.is_not_waiting_for_bytes() || upload.is_some_and(Upload::is_complete);
-        if !self.could_stall() || is_download || expects_no_bytes {
+        if !self.expects_bytes(upload) {
             return Stall::No;
         }
         let silence = upload.and_then(|it| Silence::of(&self.artifact, self.verdict.state, it));

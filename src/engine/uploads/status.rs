@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use crate::engine::{Finding, Stall};
 use crate::lock::{
-    Identity, InfoDamage, Process, RequestsSeen, STALL, SilentFault, Timestamp, Upload, UploadId,
-    UploadInfo,
+    Identity, InfoDamage, RequestsSeen, STALL, SilentFault, Timestamp, Upload, UploadId, UploadInfo,
 };
 use crate::store::{Error, Result, View};
 
@@ -79,10 +78,7 @@ impl UploadState {
         let is_known_to_block = lock.verdict.blocks;
         // `data_size` is set only if the store shows each byte as it arrives.
         let shows_each_byte = upload.is_some_and(|it| it.data_size.is_some());
-        let is_download = lock.artifact.process.as_deref().is_some_and(Process::is_reading);
-        let expects_bytes =
-            lock.could_stall() && !is_download && !upload.is_some_and(Upload::is_complete);
-        let stall = if shows_each_byte && expects_bytes {
+        let stall = if shows_each_byte && lock.expects_bytes(upload) {
             lock.stall(upload, STALL)
         } else {
             Stall::CannotTell
