@@ -59,8 +59,10 @@ impl StoredHold {
     /// Adds the upload `id` to the hold. `owner` is the hold's record on that upload. Afterwards,
     /// `self.owner` is the record that expires first, with the lowest mode that we have seen.
     fn add(&mut self, id: UploadId, owner: &Owner) {
-        let index = self.uploads.partition_point(|other| *other < id);
-        self.uploads.insert(index, id);
+        // A listing can have a name twice, if its entry is replaced meanwhile.
+        if let Err(index) = self.uploads.binary_search(&id) {
+            self.uploads.insert(index, id);
+        }
         // A hold's mode differs between its uploads while the operator is raising the mode.
         let lowest_so_far = self.owner.mode;
         let lowest =
