@@ -6,7 +6,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use futures::TryStreamExt;
 
-use super::missing::ids_of_locks;
+use super::scan::ids_of_locks;
 use crate::lock::{UploadId, is_random, is_uuid, lower_case_hex};
 use crate::store::{Batches, ErrorKind, Result, View};
 

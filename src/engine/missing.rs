@@ -6,11 +6,12 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, timeout_at};
 
+use super::scan::ids_of_locks;
 use super::uploads::term::normalize;
 use super::{Finding, abbreviations, inspect};
-use crate::error::{Batches, Error, ErrorKind};
-use crate::lock::{Artifact, Kind, UploadId, is_uuid};
-use crate::store::{Depth, Result, View};
+use crate::error::{Error, ErrorKind};
+use crate::lock::{UploadId, is_uuid};
+use crate::store::{Result, View};
 
 /// The time limit for each search for suggestions: one by id, and one by file name. The search
 /// needs a limit because a store may have millions of uploads.
@@ -99,15 +100,6 @@ fn search_terms(ids: &[UploadId]) -> Vec<String> {
     let last_parts = ids.iter().filter_map(|id| id.as_str().rsplit('/').next());
     let terms = last_parts.filter(|text| text.len() >= MIN_SEARCH_LENGTH).map(str::to_lowercase);
     Vec::from_iter(terms.collect::<BTreeSet<_>>())
-}
-
-/// Lists the ids that have a lock, a stop signal or a similar entry. The store is read only when
-/// the first batch is asked for.
-pub(super) fn ids_of_locks(view: &View) -> Batches<UploadId> {
-    let view = view.clone();
-    let id_of = |artifact: Artifact| artifact.id.filter(|_| artifact.kind != Kind::Foreign);
-    let batches = stream::once(async move { view.scan(Depth::Full) }).flatten();
-    batches.map_ok(move |batch| batch.into_iter().filter_map(id_of).collect()).boxed()
 }
 
 /// Whether `id` is similar to one of the texts in `wanted`. A text is similar if `id` starts or

@@ -19,6 +19,7 @@ mod limits;
 mod locker;
 mod missing;
 mod moment;
+mod preempt;
 pub mod prune;
 pub mod release;
 mod resolve;

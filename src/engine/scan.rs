@@ -8,8 +8,8 @@ use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 
 use super::Finding;
-use crate::lock::{Artifact, MissingEvidence, Policy, UploadId};
-use crate::store::{Depth, Result, View};
+use crate::lock::{Artifact, Kind, MissingEvidence, Policy, UploadId};
+use crate::store::{Batches, Depth, Result, View};
 
 /// Returns every artifact of a store with its verdict, in batches. After an error the scan is
 /// incomplete.
@@ -69,6 +69,15 @@ pub(super) fn artifacts<'a>(
         None => view.scan(depth),
         Some(ids) => stream::iter(ids).then(|id| view.inspect(id)).boxed(),
     }
+}
+
+/// Lists the ids that have a lock, a stop signal or a similar entry. The store is read only when
+/// the first batch is asked for.
+pub(super) fn ids_of_locks(view: &View) -> Batches<UploadId> {
+    let view = view.clone();
+    let id_of = |artifact: Artifact| artifact.id.filter(|_| artifact.kind != Kind::Foreign);
+    let batches = stream::once(async move { view.scan(Depth::Full) }).flatten();
+    batches.map_ok(move |batch| batch.into_iter().filter_map(id_of).collect()).boxed()
 }
 
 /// Returns one upload's artifacts with their verdicts.

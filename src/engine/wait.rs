@@ -4,7 +4,7 @@
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use super::hold::{Holder, HolderWatch};
+use super::preempt::{Holder, HolderWatch};
 use crate::lock::{Refusal, Timing, UploadId};
 use crate::store::{Outcome, Result, Store};
 

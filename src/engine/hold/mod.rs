@@ -3,9 +3,9 @@
 //! A hold takes the same lock that the servers use, so it keeps the servers out in every mode. The
 //! mode only decides which other operators may share the lock.
 
+mod consent;
 mod contenders;
 mod intruders;
-mod preempt;
 mod queue;
 mod refusals;
 mod request;
@@ -18,9 +18,8 @@ use std::time::Duration;
 use futures::future::{join_all, select_all};
 use futures::{FutureExt, Stream, stream::FuturesUnordered};
 
+pub use self::consent::Consent;
 use self::intruders::IntruderWatch;
-pub use self::preempt::Consent;
-pub(super) use self::preempt::{Holder, HolderWatch};
 pub(crate) use self::refusals::{check_lease, check_upload_count};
 pub use self::request::HoldRequest;
 pub use self::stored::StoredHold;

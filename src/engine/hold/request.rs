@@ -10,13 +10,13 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::preempt::plan_release;
 use super::queue::LaterPlaces;
 use super::refusals::{check_are_uploads, check_size};
 use super::{
     Consent, Denied, Hold, HoldOutcome, StoredHold, change_owners_of_all, contenders, denied_on,
 };
 use crate::engine::guard::{Guard, Role};
+use crate::engine::preempt::plan_release;
 use crate::engine::release::ReleasePlan;
 use crate::engine::wait::{Asks, Wait};
 use crate::lock::{Mode, Owner, OwnerChange, Refusal, ServersKeptOut, Switch, Timestamp, UploadId};

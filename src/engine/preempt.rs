@@ -1,38 +1,14 @@
 //! An operator who wants to lock an upload (to take a hold) may have to ask a server to release its
 //! lock first. This module decides whether we may ask without the operator's confirmation.
 
-use crate::engine::release::{Release, ReleasePlan};
+use super::release::{Release, ReleasePlan};
 use crate::lock::{Artifact, STALL, UploadId};
 use crate::store::{Result, View};
-
-/// The uploads on which we may interrupt a healthy request, because the operator has agreed. A
-/// request is healthy if its upload is receiving bytes, is complete, or is being downloaded.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Consent {
-    /// No upload. A holder is asked to stop only if it shows no sign of work.
-    #[default]
-    Withheld,
-    /// Only these uploads.
-    For(Vec<UploadId>),
-    /// Every upload.
-    ForAll,
-}
-
-impl Consent {
-    /// Whether the operator has agreed to interrupt a working request on the upload `id`.
-    pub(super) fn covers(&self, id: &UploadId) -> bool {
-        match self {
-            Self::Withheld => false,
-            Self::For(ids) => ids.contains(id),
-            Self::ForAll => true,
-        }
-    }
-}
 
 /// The kind of holder that would get our stop signal (a request to release the lock) if we wrote
 /// one now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::engine) enum Holder {
+pub(super) enum Holder {
     /// We see no holder that would obey a stop signal.
     Unseen,
     /// A server that shows no sign of work.
@@ -44,7 +20,7 @@ pub(in crate::engine) enum Holder {
 
 /// Tracks who holds one upload while a hold waits for it.
 #[derive(Default)]
-pub(in crate::engine) struct HolderWatch {
+pub(super) struct HolderWatch {
     /// The locks that we found at the first check.
     initial_locks: Option<Vec<Artifact>>,
 }
