@@ -367,7 +367,8 @@ impl Release {
                 // A role for a bucket's locks need not read uploads, which show no bytes in flight.
                 let is_expected = error.kind() == ErrorKind::Unsupported
                     || error.kind() == ErrorKind::Denied && !view.profile().shows_every_byte;
-                plan.activity = (!is_expected).then_some(Activity::Unreadable);
+                let is_in_use = plan.targets.iter().any(Finding::could_stall);
+                plan.activity = (is_in_use && !is_expected).then_some(Activity::Unreadable);
                 None
             }
             Ok(upload) => upload,
