@@ -15,6 +15,7 @@ use crate::cli::args::Thresholds;
 use crate::cli::context::Context;
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::present::printable;
+use crate::cli::term::Ui;
 use crate::engine;
 use crate::sys::host::{Processes, RIGHTS_TO_SEE_OPEN_FILES};
 use crate::sys::{FolderPath, FolderSample, Worker};
@@ -90,11 +91,12 @@ impl Found {
         self.spec.as_ref().filter(|spec| spec.address.folder().is_some())
     }
 
-    /// Whether the store has one of the uploads that the `ids` name.
-    async fn has_one_of(&self, ids: &[String]) -> bool {
+    /// Whether the store may have one of the uploads that the `ids` name. If the search fails, the
+    /// command goes on with this store, and reports the cause.
+    async fn may_have_one_of(&self, ids: &[String]) -> bool {
         let Some(spec) = self.folder() else { return false };
         let resolve = async { engine::resolve_all(&spec.view().await?, ids).await };
-        resolve.await.is_ok_and(|uploads| uploads.iter().any(|upload| upload.is_found))
+        resolve.await.map_or(true, |uploads| uploads.iter().any(|upload| upload.is_found))
     }
 }
 
@@ -142,7 +144,9 @@ impl Context {
         if usable.len() + others.len() > 1 && !usage.ids.is_empty() {
             usable = with_the_uploads(usable, usage.ids).await?;
         }
-        self.ui.warn(&format!("no store was named, so tuslock uses {}", listed(&usable)));
+        // A job in cron that has lost its store must not work on another one in silence.
+        let warn = if usage.changes { Ui::warn_even_if_quiet } else { Ui::warn };
+        warn(&self.ui, &format!("no store was named, so tuslock uses {}", listed(&usable)));
         if !others.is_empty() {
             let left_out = listed(&others);
             self.ui.warn_even_if_quiet(&format!(
@@ -179,7 +183,7 @@ impl Context {
 
 /// Keeps the `stores` that have one of the uploads. Fails if there is no such store.
 async fn with_the_uploads(stores: Vec<Found>, ids: &[String]) -> Result<Vec<Found>, Failure> {
-    let has_one = join_all(stores.iter().map(|store| store.has_one_of(ids))).await;
+    let has_one = join_all(stores.iter().map(|store| store.may_have_one_of(ids))).await;
     if !has_one.contains(&true) {
         let message = format!("no store was named, and that upload is not in {}", listed(&stores));
         return Err(Failure::usage(
