@@ -53,7 +53,7 @@ impl Shown<'_> {
             Diagnosis::Unknown => ("unknown", self.unknown()),
             Diagnosis::Unseen(missing) if self.upload().is_some_and(Upload::is_complete) => ("unknown", format!("The upload is complete. Whether it is locked is not known: {}.", missing.why)),
             Diagnosis::Unseen(missing) => ("unknown", unseen(missing) + self.note_if_empty()),
-            Diagnosis::Troubled(trouble) => troubled(trouble),
+            Diagnosis::Troubled(trouble) => troubled(trouble, self.opening()),
             Diagnosis::InfoDamaged(InfoDamage::SetAside) => (
                 "info-damaged",
                 "A prune has set the upload aside and has not finished. Nothing is deleted, but servers answer 404 until a prune puts it back.".into(),
@@ -345,11 +345,24 @@ fn unseen(missing: &MissingEvidence) -> String {
 }
 
 /// Returns the diagnosis name and the message for a problem with the store, such as a full volume.
-/// The upload is not locked, but fails because of that problem.
-fn troubled(trouble: &Trouble) -> (&'static str, String) {
+/// The message starts with `opening`.
+fn troubled(trouble: &Trouble, opening: &str) -> (&'static str, String) {
     match trouble {
-        Trouble::NoInodes => ("no-inodes", "Not locked, but the file system has no free inodes, so servers cannot make a lock and refuse every request. prune deletes abandoned uploads.".into()),
-        Trouble::NoSpace => ("no-space", "Not locked, but the volume is full, so servers cannot lock or store anything. Grow it, or see where the space has gone: prune deletes abandoned uploads.".into()),
-        Trouble::NotWritable { why, .. } => ("not-writable", format!("Not locked, but a folder is not writable, so servers refuse every request: {why}.")),
+        Trouble::NoInodes => (
+            "no-inodes",
+            format!(
+                "{opening} file system has no free inodes, so servers cannot create files and refuse every request. prune deletes abandoned uploads."
+            ),
+        ),
+        Trouble::NoSpace => (
+            "no-space",
+            format!(
+                "{opening} volume is full, so servers cannot lock or store anything. Grow it, or see where the space has gone: prune deletes abandoned uploads."
+            ),
+        ),
+        Trouble::NotWritable { why, .. } => (
+            "not-writable",
+            format!("{opening} folder is not writable, so servers refuse every request: {why}."),
+        ),
     }
 }
