@@ -213,9 +213,10 @@ async fn plan(
     let planned = release.plan_stalled(store).await?;
     if planned.undecided > 0 {
         let uploads = count(planned.undecided, "locked upload");
-        ui.warn(&format!("the data of {uploads} cannot be seen, so --stalled-for leaves them out"));
-    }
-    if planned.plans.is_empty() {
+        ui.warn_even_if_quiet(&format!(
+            "the data of {uploads} cannot be seen, so --stalled-for leaves them out"
+        ));
+    } else if planned.plans.is_empty() {
         ui.say(&format!("No upload in {address} has been stalled for {}", Span(limit)));
     }
     Ok(planned)
