@@ -51,6 +51,9 @@ pub struct Prune {
     /// Ends the prune as soon as the current deletion is done. Uploads that are only set aside are
     /// put back.
     pub cancel: CancellationToken,
+    /// The uploads that may be put back but not deleted, because the operator has confirmed a plan
+    /// that keeps them.
+    pub(crate) spared: BTreeSet<UploadId>,
 }
 
 /// The result of handling one upload.
@@ -109,6 +112,7 @@ impl Prune {
             journal: None,
             deadline: None,
             cancel: CancellationToken::new(),
+            spared: BTreeSet::new(),
         }
     }
 
@@ -176,6 +180,9 @@ impl Prune {
         let locking = Locking::new(store);
         let mut pace = Pace::new(self.rate);
         let mut act = async |status: &UploadStatus, decision| match decision {
+            Decision::Delete(_) if self.spared.contains(&status.id) => {
+                Ok(PruneOutcome::Deletion(RemovalOutcome::Changed).into())
+            }
             Decision::Delete(permit) => {
                 self.check_trusts_sizes(store.profile())?;
                 locking.check(&permit).await?;

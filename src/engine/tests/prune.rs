@@ -93,6 +93,13 @@ async fn the_cap_holds_after_a_read_that_timed_out() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_upload_that_the_confirmed_plan_keeps_is_not_deleted() {
+    let store = with_abandoned_uploads(2).await;
+    run(&store.open(), Prune { spared: [id(0)].into(), ..prune() }).await;
+    assert!(store.state().uploads.keys().eq([&id(0)]));
+}
+
+#[tokio::test(start_paused = true)]
 async fn sizes_alone_delete_nothing_until_the_operator_trusts_them() {
     let mut store = with_abandoned_uploads(1).await;
     store.profile.can_tell_finished = false;

@@ -2,7 +2,7 @@
 
 mod words;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use clap::ArgGroup;
@@ -245,17 +245,18 @@ async fn confirm(
             format!("see what it would delete with --dry-run, then add {flags}"),
         ));
     }
-    let mut planned = Vec::new();
+    let (mut planned, mut spared) = (Vec::new(), BTreeSet::new());
     let mut preview = Preview(words::table());
     let progress = ui.spinner("looking for abandoned uploads");
     let add_to_plan = |status: &UploadStatus, outcome: &PruneOutcome| {
-        let is_a_deletion = matches!(outcome, PruneOutcome::Deletion(RemovalOutcome::WouldRemove));
-        if is_a_deletion || matches!(outcome, PruneOutcome::PutBack(_)) {
-            planned.push(status.id.clone());
+        match outcome {
+            PruneOutcome::Deletion(RemovalOutcome::WouldRemove) => {
+                preview.add(|| words::row(status, outcome));
+            }
+            PruneOutcome::PutBack(_) => _ = spared.insert(status.id.clone()),
+            _ => return,
         }
-        if is_a_deletion {
-            preview.add(|| words::row(status, outcome));
-        }
+        planned.push(status.id.clone());
     };
     let plan = prune.plan(store, add_to_plan).await;
     drop(progress);
@@ -268,7 +269,7 @@ async fn confirm(
     // prune that was killed can leave renamed uploads. This prune may give them their old names
     // back (`PutBack`), but that is harmless and needs no confirmation.
     let must_ask = plan.planned.count > 0 && !planned.is_empty();
-    prune.ids = Some(planned);
+    (prune.ids, prune.spared) = (Some(planned), spared);
     if !must_ask {
         return Ok(plan);
     }
