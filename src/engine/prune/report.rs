@@ -69,7 +69,7 @@ impl PruneReport {
 
     /// Returns how many deletions count towards the maximum number of deletions (the cap).
     /// Deletions that the store did not answer are included, because they may have happened.
-    pub(super) fn counted_against_cap(&self) -> u64 {
+    pub(crate) fn counted_against_cap(&self) -> u64 {
         self.removed.count + self.planned.count + self.unanswered
     }
 

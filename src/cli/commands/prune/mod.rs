@@ -79,23 +79,24 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
         Ok::<_, Failure>((context.named_store_or_all_found(usage).await?, texts))
     };
     let (stores, texts) = select.await.inspect_err(|_| context.fail_metrics(command))?;
-    let prune = async |spec: &StoreSpec, deadline| match prune_store(
-        &args, context, spec, &texts, deadline,
-    )
-    .await
-    {
-        Ok(report) => {
-            let failures = words::failures(&report, args.limits.max_delete);
-            StoreRun {
-                removed: report.removed.count,
-                removed_bytes: Some(report.removed.bytes),
-                errors: words::errors(&report),
-                is_success: failures.is_empty(),
-                failures,
-                ..StoreRun::default()
-            }
+    // `--max-delete` is one limit for all stores together.
+    let mut deletions_left = args.limits.max_delete;
+    let prune = async |spec: &StoreSpec, deadline| {
+        let report = match prune_store(&args, context, spec, &texts, deadline, deletions_left).await
+        {
+            Ok(report) => report,
+            Err(failure) => return StoreRun { removed_bytes: Some(0), ..failure.into() },
+        };
+        deletions_left = deletions_left.map(|it| it.saturating_sub(report.counted_against_cap()));
+        let failures = words::failures(&report, args.limits.max_delete);
+        StoreRun {
+            removed: report.removed.count,
+            removed_bytes: Some(report.removed.bytes),
+            errors: words::errors(&report),
+            is_success: failures.is_empty(),
+            failures,
+            ..StoreRun::default()
         }
-        Err(failure) => StoreRun { removed_bytes: Some(0), ..failure.into() },
     };
     let runs =
         on_each_store(stores.iter(), deadline, |failure| context.ui.report(failure), prune).await;
@@ -110,6 +111,7 @@ async fn prune_store(
     spec: &StoreSpec,
     texts: &[String],
     deadline: Option<Instant>,
+    max_delete: Option<u64>,
 ) -> Result<PruneReport, Failure> {
     let ui = &context.ui;
     if texts.is_empty() && !args.all {
@@ -127,7 +129,7 @@ async fn prune_store(
     rule.ignores_expiry = args.ignore_expiry;
     let mut prune = Prune {
         ids: (!args.all).then_some(ids),
-        max_delete: args.limits.max_delete,
+        max_delete,
         rate: args.limits.rate,
         deadline,
         cancel: context.interrupt.token(),
