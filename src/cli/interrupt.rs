@@ -1,6 +1,6 @@
 //! Handles the events that end a command early: Ctrl-C, SIGTERM, SIGHUP and `--deadline`.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::collections::HashSet;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -54,7 +54,7 @@ pub struct Interrupt(Arc<State>);
 /// The state that all clones of an [`Interrupt`] share.
 #[derive(Default)]
 struct State {
-    is_listening: AtomicBool,
+    caught: Mutex<HashSet<Signal>>,
     /// The first signal that arrived.
     signal: OnceLock<Signal>,
     /// While this channel has a receiver, signals are sent to it and do not cancel the command.
@@ -73,12 +73,11 @@ impl Interrupt {
         self.listen_for(&ENDING)
     }
 
-    /// Starts catching `signals`. Only the first call has an effect.
+    /// Starts catching `signals`. A signal that is already caught stays as it is.
     pub fn listen_for(&self, signals: &[Signal]) -> Result<(), Failure> {
-        if self.0.is_listening.swap(true, Ordering::Relaxed) {
-            return Ok(());
-        }
-        let mut signals = catch(signals)?;
+        let mut caught = self.0.caught.lock();
+        let new = Vec::from_iter(signals.iter().copied().filter(|&signal| caught.insert(signal)));
+        let mut signals = catch(&new)?;
         let interrupt = self.clone();
         tokio::spawn(async move {
             while let Some(signal) = signals.next().await {
