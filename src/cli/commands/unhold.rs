@@ -49,7 +49,10 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let audit = HoldsAudit { audit, view: &store, ids: &stored.uploads };
     audit.before("unhold", Some(hold)).await?;
     let ended = end(&store, &stored, &suggestions).await;
-    audit.after("unhold", Some(hold), ended.as_ref().map(|()| "ended")).await?;
+    // The hold has ended even if the log fails now, so the operator must still get the result.
+    let logged = audit.after("unhold", Some(hold), ended.as_ref().map(|()| "ended")).await;
+    let exit =
+        logged.map_or_else(|it| context.ui.report(&Failure { hint: None, ..it }), |()| Exit::Done);
     ended.map_err(|failure| context.interrupt.explain(failure))?;
 
     // If the hold expired, or is missing from one of its uploads, tell the operator that the
@@ -68,7 +71,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     {
         context.ui.say(&format!("The lock has passed to {user}@{host}, whose hold is {hold}."));
     }
-    Ok(Exit::Done)
+    Ok(exit)
 }
 
 /// Returns a hold that has the upload now. That hold may have shared the lock, or waited for it.
