@@ -46,8 +46,10 @@ impl Preview {
         if more > 0 {
             ui.say(&format!("and {more} more, which --dry-run lists"));
         }
-        if let Some(note) = question.note {
-            ui.say(note);
+        match question.note {
+            Some(note) if ui.is_text() => ui.say(note),
+            Some(note) => ui.warn_even_if_quiet(note),
+            None => {}
         }
         match ui.confirm(question.text, &context.interrupt).await? {
             Some(true) => Ok(()),

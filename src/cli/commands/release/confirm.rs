@@ -39,7 +39,7 @@ pub async fn ask(
     let names = join_all(plans.iter().take(MAX_FILE_NAMES).map(|it| file_name(view, it))).await;
     ui.list(&table(&plans, &names));
     if release.force {
-        ui.warn(profile.server.risk_of_force);
+        ui.warn_even_if_quiet(profile.server.risk_of_force);
     }
     let question = match &names[..] {
         [Some(name)] => format!("{name}: {}", question(release, profile, &plans)),
