@@ -81,27 +81,30 @@ impl Stage<'_> {
         let mut upload = Scratch { number, creator, path, length, time_to_write: Duration::ZERO };
 
         // A wrong server could name a customer's upload. Ours is empty, and has an unusual length.
-        let answer = replica.head(&upload.path, timeout).await;
-        if let Ok(Answer::Done(it)) = answer
-            && (it.offset, it.length) != (0, Some(length))
-        {
-            let url = replica.endpoint().url_of(&upload.path);
-            let message =
-                format!("the server named {url}, which is not the upload that we asked for");
-            return Err(Error::new(ErrorKind::Other, message).with_hint(
-                "tuslock has left that upload alone. Check how the server names uploads",
-            ));
-        }
-        self.created.lock().push(upload.clone());
-        self.plan.undeleted.lock().push(replica.endpoint().url_of(&upload.path));
-        self.observations.lock().uploads += 1;
-        match answer? {
-            Answer::Done(_) => {}
-            Answer::Refused(how) => return Err(self.refused_without_a_rival(creator, "HEAD", how)),
-            Answer::NotFound => {
-                self.record(creator, &upload, ClientAct::NotFound);
-                return Ok(None);
+        let url = replica.endpoint().url_of(&upload.path);
+        let left_alone = |error: Error| {
+            error.with_hint(format!("tuslock could not check that {url} is the upload that it has created, so it has left that upload alone"))
+        };
+        let is_found = match replica.head(&upload.path, timeout).await.map_err(left_alone)? {
+            Answer::Done(it) if (it.offset, it.length) != (0, Some(length)) => {
+                let message =
+                    format!("the server named {url}, which is not the upload that we asked for");
+                return Err(Error::new(ErrorKind::Other, message).with_hint(
+                    "tuslock has left that upload alone. Check how the server names uploads",
+                ));
             }
+            Answer::Refused(how) => {
+                return Err(left_alone(self.refused_without_a_rival(creator, "HEAD", how)));
+            }
+            Answer::Done(_) => true,
+            Answer::NotFound => false,
+        };
+        self.created.lock().push(upload.clone());
+        self.plan.undeleted.lock().push(url);
+        self.observations.lock().uploads += 1;
+        if !is_found {
+            self.record(creator, &upload, ClientAct::NotFound);
+            return Ok(None);
         }
 
         let started = Instant::now();

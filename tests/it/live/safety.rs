@@ -218,7 +218,7 @@ async fn a_wrong_answer_gives_a_clear_error_and_no_write() {
         let (ran, mock) = against_a_mock(created, other).await;
         assert_eq!(ran.exits(1).on_stderr(cause).stdout, "");
         assert_eq!(mock.count(|request| request.method == "PATCH"), 0);
-        assert!(cause == "HTTP 418" || mock.count(|request| request.method == "DELETE") == 0);
+        assert_eq!(mock.count(|request| request.method == "DELETE"), 0);
     }
 }
 
