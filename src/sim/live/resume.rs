@@ -139,9 +139,9 @@ impl Handover<'_> {
                 Answer::NotFound => return Ok(None),
                 Answer::Refused(_) => {}
                 Answer::Done(offset) => match stage.write(self.second(), upload, offset).await? {
-                    Answer::Done(_) => return Ok(Some(offset)),
+                    Answer::Done(end) if end > offset => return Ok(Some(offset)),
                     Answer::NotFound => return Ok(None),
-                    Answer::Refused(_) => {}
+                    Answer::Done(_) | Answer::Refused(_) => {}
                 },
             }
             sleep(RETRY_PAUSE).await;

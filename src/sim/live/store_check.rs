@@ -101,7 +101,7 @@ async fn write_during(
     hold.release().await?.ok();
     match during {
         Ok(answer) => {
-            if let Answer::Done(_) = answer? {
+            if matches!(answer?, Answer::Done(end) if end > offset) {
                 stage.record(client, upload, ClientAct::IgnoredAHold);
             }
             Ok(())
