@@ -30,27 +30,38 @@ pub fn why_servers_may_be_unseen(folder: &FolderPath, processes: &Processes) -> 
     if !Path::new("/proc/1").exists() {
         return Some("/proc hides the processes of other users".into());
     }
-    if let Some(export) = nfs_export_of(&folder.path) {
+    let exports = nfs_exports();
+    if let Some(export) = export_with(folder, &exports) {
         return Some(format!("this host exports {export} by NFS"));
+    }
+    // A container that shares the host's processes still has its own files.
+    if exports.is_empty() && processes.named("nfsd").next().is_some() {
+        return Some("nfsd runs on this host, and tuslock sees no list of its exports".into());
     }
     let server = FILE_SERVERS.iter().find(|name| processes.named(name).next().is_some())?;
     Some(format!("{server} runs on this host, and may share the folder with other hosts"))
 }
 
-/// Returns the exported folder that is `path` or contains it. We compare inodes, because a folder
-/// is often exported through a bind mount, which gives it another path.
-fn nfs_export_of(path: &Path) -> Option<String> {
+/// Lists the folders that this host exports by NFS.
+fn nfs_exports() -> Vec<String> {
     let lists = EXPORT_LISTS.map(|list| fs::read_to_string(list).unwrap_or_default());
     // The kernel also lists the parents of each export, with the option `v4root`. Clients cannot
     // use the files in those parents.
     let lines = lists.iter().flat_map(|list| list.lines()).filter(|line| !line.contains("v4root"));
     let exports = lines.filter_map(|line| line.split_whitespace().next());
-    let mut exports = exports.map(|export| unescape(export.trim_matches('"')));
-    let path = path.ancestors().find_map(|path| path.canonicalize().ok())?;
+    exports.map(|it| unescape(it.trim_matches('"'))).filter(|it| it.starts_with('/')).collect()
+}
+
+/// Returns the export that is `folder` or contains it. Bind mounts can give other paths to both of
+/// them, so we compare the inodes along every path to the folder.
+fn export_with<'a>(folder: &FolderPath, exports: &'a [String]) -> Option<&'a String> {
+    let path = folder.path.ancestors().find_map(|path| path.canonicalize().ok())?;
+    let mut paths = folder.mount.other_paths_to(&path, "self");
+    paths.push(path);
     let id_of = |path: &Path| Stat::of_path(path).ok().map(|stat| stat.id);
-    exports.find(|export| {
-        let id = id_of(Path::new(export)).filter(|_| export.starts_with('/'));
-        id.is_some() && path.ancestors().any(|folder| id_of(folder) == id)
+    exports.iter().find(|export| {
+        let id = id_of(Path::new(export));
+        id.is_some() && paths.iter().flat_map(|path| path.ancestors()).any(|it| id_of(it) == id)
     })
 }
 
