@@ -1,18 +1,28 @@
 //! Reads `/proc/locks`, the kernel's list of the file locks on this host.
 
-use std::{fs, io};
+use std::fs::File;
+use std::io::{self, Read};
 
 use procfs::{FromBufRead, Lock, LockKind, Locks};
 
 use crate::sys::found;
 
-/// Reads the write locks that processes hold now.
+/// Room for a usual list, so that the kernel writes as much of it as it can in one piece.
+const USUAL_BYTES: usize = 64 * 1024;
+
+/// Reads the write locks that processes hold now. The result can have a lock twice.
 pub(super) fn write_locks() -> io::Result<Vec<Lock>> {
-    // "Not found" must not reach the callers. They would take it to mean that the lock file is
-    // gone.
-    let list = found(fs::read_to_string("/proc/locks"))?.ok_or_else(|| {
-        io::Error::other("there is no /proc/locks, as under systemd's ProcSubset=pid")
-    })?;
+    let mut list = String::with_capacity(USUAL_BYTES);
+    // The kernel writes a long list in pieces. If a lock is released between two pieces, another
+    // lock is left out. So we read the list twice.
+    for _ in 0..2 {
+        // "Not found" must not reach the callers. They would take it to mean that the lock file is
+        // gone.
+        let mut file = found(File::open("/proc/locks"))?.ok_or_else(|| {
+            io::Error::other("there is no /proc/locks, as under systemd's ProcSubset=pid")
+        })?;
+        file.read_to_string(&mut list)?;
+    }
     write_locks_in(&list)
 }
 
