@@ -126,7 +126,10 @@ fn locked_ids(flags: &[String], start: &OsStr) -> io::Result<Vec<String>> {
     let lines = BufReader::new(ls.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?).lines();
     let (start, (sender, receiver)) = (start.to_string_lossy().into_owned(), mpsc::channel());
     // An id comes from the store, and some shells would run what it has in quotes or brackets.
-    let is_plain = |id: &str| id.chars().all(|it| it.is_alphanumeric() || "-_./+".contains(it));
+    // An id that starts with a dash would become a flag.
+    let is_plain = |id: &str| {
+        !id.starts_with('-') && id.chars().all(|it| it.is_alphanumeric() || "-_./+".contains(it))
+    };
     let ids = lines.map_while(Result::ok).filter(move |id| id.starts_with(&start) && is_plain(id));
     let reading = thread::Builder::new().spawn(move || sender.send(ids.take(MAX_IDS).collect()));
     let ids = reading.map(|_| receiver.recv_timeout(PATIENCE).unwrap_or_default());

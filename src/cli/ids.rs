@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use std::io::Read;
 
 use super::failure::Failure;
+use super::present::printable;
 use super::term::Ui;
 use crate::lock::UploadId;
 
@@ -46,8 +47,11 @@ pub struct IdLines {
 impl IdLines {
     /// Prints each of `ids` that has not been printed before, and flushes stdout.
     pub fn print<'a>(&mut self, ui: &Ui, ids: impl IntoIterator<Item = &'a UploadId>) {
+        // A pipe needs the exact id, but a terminal must not obey its invisible characters.
+        let is_a_terminal = ui.width().is_some();
         for id in ids {
             if self.printed.insert(id.clone()) {
+                let id = if is_a_terminal { printable(id.as_str()) } else { id.as_str().into() };
                 ui.raw(&format!("{id}\n"));
             }
         }

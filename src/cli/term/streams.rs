@@ -17,6 +17,7 @@ use tracing_subscriber::prelude::*;
 use super::outlet::{Outlet, Priority};
 use crate::cli::failure::{Exit, Failure};
 use crate::cli::interrupt::Interrupt;
+use crate::cli::present::printable;
 
 /// A command waits while more than this many bytes of its result are queued. This limits memory
 /// use.
@@ -139,12 +140,13 @@ fn is_same_file(stdout: impl AsFd, stderr: impl AsFd) -> io::Result<bool> {
     Ok(stdout.st_dev == stderr.st_dev && stdout.st_ino == stderr.st_ino)
 }
 
-/// Sends log lines to the stderr queue.
+/// Sends log lines to the stderr queue. They contain names from the store, so we escape them.
 struct Log(Streams);
 
 impl Write for Log {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        self.0.send_optional(line.to_vec());
+        let text = String::from_utf8_lossy(line);
+        self.0.send_optional(format!("{}\n", printable(text.trim_end())).into());
         Ok(line.len())
     }
 
