@@ -6,9 +6,11 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::failure::{Exit, Failure};
+use super::present::json::{Counts, Summary};
 use super::settings::StoreSpec;
 use crate::engine::uploads::Usage;
 use crate::engine::{ScanCounts, Symptoms};
+use crate::lock::State;
 
 /// If the command has a deadline, we reserve this much time for each store that comes after the
 /// current one. If time is too short for that, we divide the remaining time equally among the
@@ -62,6 +64,14 @@ pub struct Runs {
 }
 
 impl Runs {
+    /// Adds up the counts and the errors of all stores. `more` contains extra fields that are
+    /// specific to the command.
+    pub fn summary<More>(&self, more: More) -> Summary<More> {
+        let sum = |state| self.runs.iter().map(|run| run.counts.count(state)).sum();
+        let errors = self.runs.iter().map(|run| run.errors).sum();
+        Summary { counts: Counts(State::ALL.map(sum)), errors, more }
+    }
+
     /// Whether the command succeeded on any store, or found any lock or related entry. If not, a
     /// summary would contain only zeroes. This would wrongly suggest that there are no locks.
     pub fn has_seen_anything(&self) -> bool {

@@ -6,7 +6,6 @@ use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
 use super::text::is_unsafe;
-use crate::cli::each_store::Runs;
 use crate::engine::ScanCounts;
 use crate::lock::secrets::hide_in_url;
 use crate::lock::{
@@ -198,7 +197,7 @@ impl<'a> From<Option<&'a Upload>> for UploadFields<'a> {
 }
 
 /// The number of artifacts in each state, including states with a count of zero.
-pub struct Counts([u64; State::ALL.len()]);
+pub struct Counts(pub [u64; State::ALL.len()]);
 
 impl Counts {
     /// Formats the counts, such as `2 held, 1 stale`. Returns `None` if all counts are zero.
@@ -235,14 +234,4 @@ pub struct Summary<More = ()> {
     pub errors: u64,
     #[serde(flatten)]
     pub more: More,
-}
-
-impl<More> Summary<More> {
-    /// Adds up the counts and the errors of all stores. `more` contains extra fields that are
-    /// specific to the command.
-    pub fn of(runs: &Runs, more: More) -> Self {
-        let sum = |state| runs.runs.iter().map(|run| run.counts.count(state)).sum();
-        let errors = runs.runs.iter().map(|run| run.errors).sum();
-        Self { counts: Counts(State::ALL.map(sum)), errors, more }
-    }
 }

@@ -1,4 +1,4 @@
-//! Formats results as text and JSON records. This module does no I/O.
+//! Formats results as text and JSON records. This module prints nothing.
 
 pub mod connection;
 pub mod json;

@@ -53,7 +53,7 @@ struct Totals {
 
 /// Returns the JSON record with the totals over all stores. `listed` is the number of rows.
 pub fn summary(runs: &Runs, listed: u64) -> impl Serialize {
-    Summary::of(runs, Totals { listed })
+    runs.summary(Totals { listed })
 }
 
 /// Returns an empty table with the headings for `ls`.

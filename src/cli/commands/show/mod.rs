@@ -14,7 +14,6 @@ use crate::cli::args::{self, Thresholds};
 use crate::cli::context::Context;
 use crate::cli::each_store::{StoreRun, on_each_store};
 use crate::cli::failure::{Exit, Failure};
-use crate::cli::present::json::Summary;
 use crate::cli::present::{self, Page};
 use crate::cli::settings::{StoreSpec, Use};
 use crate::engine::hold::StoredHold;
@@ -81,7 +80,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     let runs =
         on_each_store(stores.into_iter(), None, |failure| ui.report(failure), print_next).await;
     if runs.has_seen_anything() {
-        ui.json(&Summary::of(&runs, ()));
+        ui.json(&runs.summary(()));
     }
     if runs.runs.iter().any(|run| run.counts.unreadable() > 0) {
         let hint = "run tuslock as the server's user";

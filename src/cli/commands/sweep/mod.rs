@@ -12,7 +12,6 @@ use crate::cli::audit::Audit;
 use crate::cli::context::Context;
 use crate::cli::each_store::{StoreRun, on_each_store};
 use crate::cli::failure::{Exit, Failure};
-use crate::cli::present::json::Summary;
 use crate::cli::present::{self, count};
 use crate::cli::settings::{StoreSpec, Use};
 use crate::cli::term::Ui;
@@ -106,7 +105,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Exit, Failure> {
     .await;
 
     if runs.has_seen_anything() {
-        context.ui.json(&Summary::of(&runs, totals));
+        context.ui.json(&runs.summary(totals));
     }
     let metrics_exit = context.write_metrics(command, runs.runs);
     Ok(runs.exit.max(metrics_exit).max(context.interrupt.exit()))
