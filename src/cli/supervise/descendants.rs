@@ -8,6 +8,8 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use procfs::process::{Process, Stat, all_processes};
 
+use crate::sys::host::status_of;
+
 /// Finds the descendants of this process by scanning /proc.
 pub struct Descendants {
     /// Our pid as shown in /proc, which may belong to an outer pid namespace.
@@ -76,7 +78,7 @@ impl Descendants {
         if self.depth == 0 {
             return Some(Pid::from_raw(stat.pid));
         }
-        let pids = Process::new(stat.pid).ok()?.status().ok()?.nspid?;
+        let pids = status_of(stat.pid)?.nspid?;
         pids.get(self.depth).copied().map(Pid::from_raw)
     }
 }

@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::flocks::Flocks;
 use self::open_files::OpenFiles;
 pub use self::open_files::{RIGHTS_TO_SEE_OPEN_FILES, Writes, listens_on_a_unix_socket};
-pub use self::processes::{Processes, describe};
+pub use self::processes::{Processes, describe, status_of};
 pub use self::program::Program;
 pub use self::request::{Disconnection, EndedConnection, Observer, Request, RequestKey};
 pub use self::sharing::{container_with, why_servers_may_be_unseen};

@@ -6,8 +6,8 @@ use std::sync::OnceLock;
 use std::time::{Duration, Instant, SystemTime};
 
 use nix::time::{ClockId, clock_gettime};
-use procfs::Lock;
-use procfs::process::{FDInfo, FDPermissions, FDTarget};
+use procfs::process::{FDInfo, FDPermissions, FDTarget, Status};
+use procfs::{FromBufRead, Lock};
 use rustix::fs::{CWD, makedev};
 
 use super::lock_list::write_locks;
@@ -179,7 +179,7 @@ pub fn describe(pid: i32) -> Option<Process> {
     let stat = process.stat().ok()?;
     // `nspid` lists the process's pid in each nested pid namespace, starting with ours. If there
     // are several, the last one is its pid inside its container.
-    let pids = process.status().ok()?.nspid.unwrap_or_default();
+    let pids = status_of(pid)?.nspid.unwrap_or_default();
     let uptime = Duration::from(clock_gettime(ClockId::CLOCK_BOOTTIME).ok()?);
     let booted_at = Timestamp::from(SystemTime::now()) - uptime;
     let started = Duration::from_millis(stat.starttime * 1000 / procfs::ticks_per_second());
@@ -196,4 +196,31 @@ pub fn describe(pid: i32) -> Option<Process> {
         state,
         open: None,
     })
+}
+
+/// Reads the status of a process. The kernel cuts a name after 15 bytes, so it may not be UTF-8.
+pub fn status_of(pid: i32) -> Option<Status> {
+    let bytes = fs::read(format!("/proc/{pid}/status")).ok()?;
+    Status::from_buf_read(String::from_utf8_lossy(&bytes).as_bytes()).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::OsStr;
+    use std::os::unix::ffi::OsStrExt;
+    use std::process::Command;
+
+    use super::*;
+
+    #[test]
+    fn a_process_whose_name_is_not_text_is_seen() {
+        let folder = tempfile::tempdir().unwrap();
+        let link = folder.path().join(OsStr::from_bytes(b"server\xc3"));
+        std::os::unix::fs::symlink("/bin/sh", &link).unwrap();
+        let mut child = Command::new(link).args(["-c", "kill -STOP $$"]).spawn().unwrap();
+        let described = describe(child.id().cast_signed());
+        child.kill().unwrap();
+        child.wait().unwrap();
+        assert!(described.is_some());
+    }
 }

@@ -8,8 +8,9 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, open, openat2};
+use rustix::io::Errno;
 
-use super::processes::describe;
+use super::processes::{describe, status_of};
 use super::table::namespace_of;
 use crate::lock::Process;
 use crate::sys::{Mount, Stat};
@@ -39,7 +40,7 @@ pub struct NamedFolder {
 impl Program {
     /// Reads the process `pid`. Returns `None` if it has exited.
     pub fn of(pid: i32) -> Option<Self> {
-        let status = procfs::process::Process::new(pid).ok()?.status().ok()?;
+        let status = status_of(pid)?;
         let namespace = namespace_of(pid).ok();
         Some(Self { process: describe(pid)?, uid: status.euid, gid: status.egid, namespace })
     }
@@ -72,15 +73,16 @@ impl Program {
             let path = Path::new(&format!("/proc/{pid}/cwd")).join(path);
             return open(path, BY_NAME_ONLY, Mode::empty()).ok();
         }
-        match open(format!("/proc/{pid}/root"), BY_NAME_ONLY, Mode::empty()) {
-            // `IN_ROOT` keeps a symbolic link in a container from leading to the host's files.
-            Ok(root) => {
-                openat2(root, path, BY_NAME_ONLY, Mode::empty(), ResolveFlags::IN_ROOT).ok()
+        // `IN_ROOT` keeps a symbolic link in a container from leading to the host's files.
+        let in_its_root = open(format!("/proc/{pid}/root"), BY_NAME_ONLY, Mode::empty())
+            .map(|root| openat2(root, path, BY_NAME_ONLY, Mode::empty(), ResolveFlags::IN_ROOT));
+        match in_its_root {
+            // Only root may open the root of another user's process, and `openat2` needs Linux 5.6.
+            // Outside a container, the process normally has the same mounts as we do.
+            Err(_) | Ok(Err(Errno::NOSYS)) if !self.is_contained() => {
+                open(path, BY_NAME_ONLY, Mode::empty()).ok()
             }
-            // Only root may open the root of another user's process. Outside a container, that
-            // process normally has the same mounts as we do.
-            Err(_) if !self.is_contained() => open(path, BY_NAME_ONLY, Mode::empty()).ok(),
-            Err(_) => None,
+            opened => opened.flatten().ok(),
         }
     }
 }
