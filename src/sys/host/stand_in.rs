@@ -151,6 +151,8 @@ impl Child {
         // SAFETY: From here on the process uses only descriptors 0 and 1, and drops no value.
         nix::errno::Errno::result(unsafe { libc::syscall(libc::SYS_close_range, 2, u32::MAX, 0) })?;
         let (uid, gid) = (Uid::from_raw(self.role.uid), Gid::from_raw(self.role.gid));
+        // This fails only in a user namespace that has no groups to give up.
+        unistd::setgroups(&[]).ok();
         unistd::setresgid(gid, gid, gid)?;
         unistd::setresuid(uid, uid, uid)?;
         prctl::set_dumpable(false)?;
