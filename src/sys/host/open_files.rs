@@ -7,11 +7,12 @@ use std::time::{Duration, SystemTime};
 use nix::unistd::Uid;
 use procfs::ProcError;
 use procfs::process::{FDInfo, FDTarget};
-use rustix::fs::{AtFlags, CWD, FileType, StatxFlags, makedev, statx};
+use rustix::fs::{AtFlags, CWD};
 
 use super::processes::{describe, written_path};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lock::{DataFile, FileId, Timestamp};
+use crate::sys::{FileType, Stat};
 
 /// The message that names the permission needed to see other users' open files.
 pub const RIGHTS_TO_SEE_OPEN_FILES: &str = "seeing other users' open files requires root or CAP_SYS_PTRACE (or run tuslock as the server's user)";
@@ -72,16 +73,10 @@ impl OpenFiles {
             let link = format!("/proc/{}/fd/{}", self.pid, descriptor.fd);
             // The writer runs on this host, so the kernel knows the size without asking a file
             // server.
-            let stat = statx(CWD, link, AtFlags::STATX_DONT_SYNC, StatxFlags::BASIC_STATS).ok()?;
-            let is_regular = FileType::from_raw_mode(stat.stx_mode.into()) == FileType::RegularFile;
-            let device = makedev(stat.stx_dev_major, stat.stx_dev_minor);
-            let whole_seconds = Timestamp::from_millis(stat.stx_mtime.tv_sec.saturating_mul(1000));
-            is_regular.then(|| WrittenFile {
-                id: FileId { device, inode: stat.stx_ino },
-                path,
-                size: stat.stx_size,
-                written_at: whole_seconds + Duration::from_nanos(stat.stx_mtime.tv_nsec.into()),
-            })
+            let stat = Stat::at(CWD, link, AtFlags::STATX_DONT_SYNC).ok()?;
+            let file =
+                WrittenFile { id: stat.id, path, size: stat.size, written_at: stat.modified };
+            (stat.file_type == FileType::File).then_some(file)
         })
     }
 

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 
 use super::Processes;
-use super::table::{is_in_the_outermost_namespace, namespace_of};
+use super::table::{hides_other_users, is_in_the_outermost_namespace, namespace_of};
 use crate::lock::Process;
 use crate::sys::mount::unescape;
 use crate::sys::{FolderPath, Stat};
@@ -26,8 +26,7 @@ pub fn why_servers_may_be_unseen(folder: &FolderPath, processes: &Processes) -> 
     if !is_in_the_outermost_namespace() {
         return Some("tuslock runs in a container, so it cannot see the host's processes".into());
     }
-    // A `/proc` that is mounted with `hidepid` omits other users' processes, such as pid 1.
-    if !Path::new("/proc/1").exists() {
+    if hides_other_users() {
         return Some("/proc hides the processes of other users".into());
     }
     let exports = nfs_exports();

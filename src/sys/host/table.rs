@@ -48,8 +48,7 @@ impl Table {
         let pids = other_pids();
         let table = Mutex::new(Self {
             open_files: HashMap::new(),
-            // A `/proc` that is mounted with `hidepid` omits other users' processes, such as pid 1.
-            is_partial: pids.is_none() || !Path::new("/proc/1").exists(),
+            is_partial: pids.is_none() || hides_other_users(),
             started_at,
             finished: Instant::now(),
         });
@@ -89,12 +88,23 @@ pub(super) fn namespace_of(process: impl std::fmt::Display) -> io::Result<PathBu
     fs::read_link(format!("/proc/{process}/ns/pid"))
 }
 
+/// Whether `/proc` is mounted with `hidepid`, and so omits other users' processes, such as pid 1.
+pub(super) fn hides_other_users() -> bool {
+    !Path::new("/proc/1").exists()
+}
+
+/// Whether the pids in `/proc` are those of our own pid namespace.
+pub(super) fn shows_our_namespace() -> bool {
+    procfs::process::Process::myself().is_ok_and(|us| us.pid == std::process::id().cast_signed())
+}
+
 /// Lists all pids except our own. Returns `None` if `/proc` cannot be read, or if it belongs to
 /// another pid namespace, where the same pids mean different processes.
 pub(super) fn other_pids() -> Option<Vec<i32>> {
     let our_pid = std::process::id().cast_signed();
-    // If `/proc/self` shows a different pid than ours, `/proc` belongs to another namespace.
-    procfs::process::Process::myself().ok().filter(|us| us.pid == our_pid)?;
+    if !shows_our_namespace() {
+        return None;
+    }
     let mut pids = Vec::new();
     for entry in fs::read_dir("/proc").ok()? {
         let pid = entry.ok()?.file_name().to_str().and_then(|name| name.parse().ok());

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use nix::sys::fanotify::{EventFFlags, Fanotify, InitFlags, MarkFlags, MaskFlags};
 use rustix::fs::{AtFlags, CWD};
 
+use super::table::shows_our_namespace;
 use super::{Processes, describe};
 use crate::lock::Process;
 use crate::sys::{Mount, Stat};
@@ -84,9 +85,7 @@ fn report_writes_to(paths: &[PathBuf]) -> Option<Fanotify> {
 /// Whether we are sure that `process` is neither our own process nor one of its descendants.
 fn is_a_stranger(process: &Process) -> bool {
     let our_pid = std::process::id().cast_signed();
-    // If `/proc/self` shows another pid, `/proc` belongs to another namespace, and its pids would
-    // mislead us.
-    if !procfs::process::Process::myself().is_ok_and(|us| us.pid == our_pid) {
+    if !shows_our_namespace() {
         return false;
     }
     let parent_of = |&pid: &i32| Some(procfs::process::Process::new(pid).ok()?.stat().ok()?.ppid);
