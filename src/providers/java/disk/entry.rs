@@ -12,7 +12,7 @@ use super::{barrier, kernel, lease, mutex};
 use crate::lock::{Artifact, Evidence, Kind, Mechanism, Permit, UploadId, name};
 use crate::providers::folder::{self, FileRemoval, OpenFolder};
 use crate::store::Removal;
-use crate::sys::{self, FileType, found};
+use crate::sys::{self, found};
 
 /// Reads the entry `name`. Returns `None` if the entry was removed after it was listed.
 pub(super) fn read(locks: &OpenFolder, name: &str) -> Option<Artifact> {
@@ -188,9 +188,7 @@ impl<'a> LockEntry<'a> {
     /// Reads an entry that is named like a mutex. Only an empty folder counts as a mutex.
     fn read_mutex(&self, locks: &OpenFolder) -> io::Result<Artifact> {
         let stat = locks.folder.stat(self.name)?;
-        let is_mutex = stat.file_type == FileType::Folder
-            && locks.folder.open_folder(self.name)?.names()?.next().is_none();
-        Ok(if is_mutex {
+        Ok(if mutex::is_a_mutex(locks, self.name, &stat)? {
             locks.root().artifact(self.name, Evidence::Marker, &stat)
         } else {
             let blocks_servers = false;

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use crate::lock::{UploadId, name};
 use crate::providers::folder::OpenFolder;
 use crate::store::Removal;
-use crate::sys::{self, found};
+use crate::sys::{self, FileType, Stat, found};
 
 /// An upload's mutex that we hold. Dropping this value releases the mutex.
 pub(super) struct Mutex<'a> {
@@ -42,6 +42,9 @@ impl<'a> Mutex<'a> {
             if !policy.is_abandoned(stat.modified, locks.root().clock.earliest()) {
                 return Ok(None);
             }
+            if found(is_a_mutex(locks, &name, &stat))? == Some(false) {
+                return Ok(None);
+            }
             remove_abandoned(locks, id, &stat.version())?;
         }
         Self::try_take(locks, id)
@@ -68,6 +71,12 @@ impl Drop for Mutex<'_> {
             self.locks.folder.rmdir(&self.name).ok();
         }
     }
+}
+
+/// Whether the entry `name` is an empty folder. Any other entry only has the name of a mutex.
+pub(super) fn is_a_mutex(locks: &OpenFolder, name: &str, stat: &Stat) -> io::Result<bool> {
+    Ok(stat.file_type == FileType::Folder
+        && locks.folder.open_folder(name)?.names()?.next().is_none())
 }
 
 /// Removes an abandoned mutex. `version` is the version that the mutex had when we decided to
