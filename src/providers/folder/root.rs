@@ -199,20 +199,22 @@ impl Root {
         let evidence = Evidence::Unreadable(Cause::from(cause).to_string());
         Artifact::new(name, evidence, self.clock.earliest())
     }
+
+    /// Like [`Root::open_for_locks`], but fails if the upload folder is no longer the folder that we
+    /// identified. That happens when its volume is mounted or unmounted, and the identity then says
+    /// nothing about the new folder.
+    pub(super) fn open_if_unchanged(self: &Arc<Self>) -> Result<Arc<Folders>> {
+        let folders = self.open_for_locks()?;
+        let now = folders.uploads().and_then(|it| it.folder.stat_as_opened()).ok().map(|it| it.id);
+        if self.opened_folder.zip(now).is_none_or(|(before, now)| before == now) {
+            return Ok(folders);
+        }
+        let message = format!("{} was replaced or unmounted", self.uploads.path.display());
+        Err(Error::new(ErrorKind::NotAStore, message).with_hint("check that the volume is mounted"))
+    }
 }
 
 impl Folders {
-    /// Fails if the upload folder is no longer the folder that we identified. That happens when its
-    /// volume is mounted or unmounted, and the identity then says nothing about the new folder.
-    pub(super) fn check_is_the_identified_folder(self: &Arc<Self>) -> Result<()> {
-        let now = self.uploads().and_then(|it| it.folder.stat_as_opened()).ok().map(|it| it.id);
-        if self.root.opened_folder.zip(now).is_none_or(|(before, now)| before == now) {
-            return Ok(());
-        }
-        let message = format!("{} was replaced or unmounted", self.root.uploads.path.display());
-        Err(Error::new(ErrorKind::NotAStore, message).with_hint("check that the volume is mounted"))
-    }
-
     /// Opens the upload folder. Fails with `ENOENT` if the server has not created it yet.
     pub fn uploads(self: &Arc<Self>) -> io::Result<OpenFolder> {
         self.open_once(&self.uploads, &self.root.uploads)

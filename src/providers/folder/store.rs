@@ -192,8 +192,7 @@ impl LockView for FolderStore {
         tracing::debug!("list {}", self.profile().root);
         let root = self.root.clone();
         let list = move || {
-            let folders = root.open_for_locks()?;
-            folders.check_is_the_identified_folder()?;
+            let folders = root.open_if_unchanged()?;
             let locks = folders.locks().ok();
             let walk = locks.map(|top| Walk::new(top, move |name| root.lock_files.is_wanted(name)));
             Ok(walk.transpose()?.into_iter().flatten())
@@ -212,7 +211,7 @@ impl LockView for FolderStore {
     /// writes the upload without a lock.
     async fn inspect(&self, id: &UploadId) -> Result<Vec<Artifact>> {
         let (id, action) = (id.clone(), self.action_on(id, "read", &self.root.locks)?);
-        self.run(Root::open_for_locks, action, move |folders| folders.inspect(&id)).await
+        self.run(Root::open_if_unchanged, action, move |folders| folders.inspect(&id)).await
     }
 }
 
