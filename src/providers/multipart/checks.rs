@@ -50,7 +50,9 @@ impl MultipartStore {
         let deletes_the_info_first = |abort: &AbortRule, expiry: &ExpiryRule| {
             let covers =
                 scope.starts_with(&expiry.prefix) || abort.prefix.starts_with(&expiry.prefix);
-            covers && matches!(expiry.when, Schedule::AfterDays(days) if days < abort.days)
+            covers
+                && !expiry.has_a_min_size
+                && matches!(expiry.when, Schedule::AfterDays(days) if days < abort.days)
         };
         let harmful: Vec<_> = aborts
             .iter()

@@ -121,6 +121,8 @@ pub struct ExpiryRule {
     pub id: String,
     pub prefix: String,
     pub when: Schedule,
+    /// Whether the rule leaves out objects below some size.
+    pub has_a_min_size: bool,
 }
 
 /// When a lifecycle rule deletes an object.

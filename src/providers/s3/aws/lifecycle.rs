@@ -70,7 +70,12 @@ pub(super) fn expiry_rule(rule: &LifecycleRule) -> Option<ExpiryRule> {
     if needs_a_tag || min_size.is_some_and(|size| size >= Lease::MAX_BYTES as i64) {
         return None;
     }
-    Some(ExpiryRule { id: rule.id().unwrap_or_default().into(), prefix: prefix_of(rule), when })
+    Some(ExpiryRule {
+        id: rule.id().unwrap_or_default().into(),
+        prefix: prefix_of(rule),
+        when,
+        has_a_min_size: min_size > Some(0),
+    })
 }
 
 /// Returns the prefix of the keys to which `rule` applies.
