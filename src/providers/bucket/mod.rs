@@ -37,7 +37,7 @@ pub fn parse_endpoint(text: &str) -> Result<Url> {
     };
     let not_http = || invalid("it is not an http or https URL");
     let url = Url::parse(text.trim()).map_err(|_| not_http())?;
-    if url.password().is_some() || url.query().is_some() {
+    if !url.username().is_empty() || url.password().is_some() || url.query().is_some() {
         return Err(invalid("secrets belong in the environment, not in the URL"));
     }
     if url.fragment().is_some() {
