@@ -5,10 +5,7 @@ use std::io;
 
 use super::{OpenFolder, Record, Shape, UploadLayout};
 use crate::lock::{InfoDamage, Upload, UploadId, judge, name};
-use crate::sys::{FileType, Folder, Stat};
-
-/// How many entries we look at to find out which user the server runs as.
-const OWNERS_SAMPLED: usize = 8;
+use crate::sys::{Folder, Stat};
 
 /// An [`UploadLayout`] without subfolders. The servers tuspyserver and tusdotnet use this layout.
 pub struct FlatLayout {
@@ -53,12 +50,8 @@ impl UploadLayout for FlatLayout {
         (self.read_record)(&parent.folder, id, key)
     }
 
-    /// Returns the regular files among the first few entries of the upload folder. The caller uses
-    /// their owner to find out which user the server runs as.
     fn made_by_server(&self, uploads: &OpenFolder, _: Option<&UploadId>) -> io::Result<Vec<Stat>> {
-        let names = uploads.folder.names()?.take(OWNERS_SAMPLED).flatten();
-        let stats = names.filter_map(|name| uploads.folder.stat(name.to_str()?).ok());
-        Ok(stats.filter(|stat| stat.file_type == FileType::File).collect())
+        uploads.sample_of_files(|name| self.shape.suffixes().any(|suffix| name.ends_with(suffix)))
     }
 }
 

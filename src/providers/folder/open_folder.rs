@@ -4,7 +4,10 @@ use std::io;
 use std::sync::Arc;
 
 use super::{Folders, Root};
-use crate::sys::{Folder, Stat, found};
+use crate::sys::{FileType, Folder, Stat, found};
+
+/// How many entries we search for the server's files, to find out which user the server runs as.
+const OWNERS_SAMPLED: usize = 100;
 
 /// A top folder (the upload folder or the lock folder), or one of its subfolders. An upload is in a
 /// subfolder if its id contains slashes.
@@ -46,6 +49,15 @@ impl OpenFolder {
     /// of `path`.
     pub fn name_of<'p>(&self, path: &'p str) -> &'p str {
         path.strip_prefix(&self.prefix).unwrap_or(path)
+    }
+
+    /// Returns the regular files among the first entries that have a name which the server gives.
+    pub fn sample_of_files(&self, is_the_servers: impl Fn(&str) -> bool) -> io::Result<Vec<Stat>> {
+        let names = self.folder.names()?.take(OWNERS_SAMPLED).flatten();
+        let names =
+            names.filter_map(|name| name.into_string().ok()).filter(|it| is_the_servers(it));
+        let stats = names.filter_map(|name| self.folder.stat(&name).ok());
+        Ok(stats.filter(|stat| stat.file_type == FileType::File).collect())
     }
 
     /// Looks up `path`, which is relative to `self`. `self` must be the upload folder or the lock

@@ -9,8 +9,6 @@ use crate::providers::folder::{self, Entry, OpenFolder, Record, Shape, UploadLay
 use crate::sys::{FileType, Stat, found};
 
 pub(super) const INFO: &str = ".json";
-/// How many entries we look at to find out which user the server runs as.
-const OWNERS_SAMPLED: usize = 8;
 
 pub(super) struct NodeLayout;
 
@@ -72,8 +70,7 @@ impl UploadLayout for NodeLayout {
     }
 
     fn made_by_server(&self, uploads: &OpenFolder, _: Option<&UploadId>) -> io::Result<Vec<Stat>> {
-        let names = uploads.folder.names()?.take(OWNERS_SAMPLED).flatten();
-        Ok(names.filter_map(|name| uploads.folder.stat(name.to_str()?).ok()).collect())
+        uploads.sample_of_files(|name| name.ends_with(INFO))
     }
 
     fn id_of(&self, entry: &Entry) -> Option<UploadId> {

@@ -22,8 +22,6 @@ use crate::sys::{FileType, Stat, found};
 
 /// The maximum length of a file name on common file systems.
 const MAX_NAME_BYTES: usize = 255;
-/// How many entries we search for info files, to find out which user the server runs as.
-const OWNERS_SAMPLED: usize = 100;
 
 #[derive(Default)]
 pub(super) struct TusdLayout {
@@ -124,9 +122,7 @@ impl UploadLayout for TusdLayout {
             made.extend(stat(base));
         }
         if made.is_empty() {
-            for name in parent.folder.names()?.take(OWNERS_SAMPLED).flatten() {
-                made.extend(name.to_str().filter(|name| name.ends_with(".info")).and_then(stat));
-            }
+            return parent.sample_of_files(|name| name.ends_with(".info"));
         }
         Ok(made)
     }
