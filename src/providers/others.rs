@@ -27,7 +27,7 @@ impl OtherServer {
         if has("id") && has("creation_date") {
             return Some(Self::Node);
         }
-        if info["Storage"]["Type"].as_str().is_some_and(|kind| kind != "filestore") {
+        if has("ID") && info["Storage"]["Type"].as_str().is_some_and(|kind| kind != "filestore") {
             return Some(Self::EmbeddedTusd);
         }
         // tusd writes its keys with capitals, and tuspyserver writes neither `id` nor `length`.

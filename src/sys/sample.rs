@@ -99,9 +99,12 @@ impl FolderSample {
 
     /// Whether the sample shows everything in the folder, so that no upload can be outside it.
     pub(crate) fn is_whole(&self) -> bool {
-        let has_subfolders =
-            self.entries.iter().any(|(name, is_folder)| *is_folder && is_visible(name));
-        self.entries.len() < MAX_ENTRIES && !has_subfolders
+        self.entries.len() < MAX_ENTRIES && !self.has_subfolders()
+    }
+
+    /// Whether the sample has a folder that is not hidden.
+    pub(crate) fn has_subfolders(&self) -> bool {
+        self.entries.iter().any(|(name, is_folder)| *is_folder && is_visible(name))
     }
 
     /// Whether `path` is a regular file. `path` is relative to the folder.

@@ -101,6 +101,18 @@ pub(super) async fn look_at(store: &impl Objects, prefix: &str) -> Result<Conten
             content => content.ok().flatten(),
         };
         match sighting_of(key, content.as_deref()) {
+            // The info of a known server counts for more than a customer's file named `.lock`.
+            Some(
+                info @ Sighting::Other {
+                    what: OtherObject::TusdInfo | OtherObject::Info(OtherServer::Node),
+                    ..
+                },
+            ) if other
+                .as_ref()
+                .is_some_and(|it| it.server_and_locking().1 == Locking::Unsupported) =>
+            {
+                other = Some(info);
+            }
             Some(sighting @ Sighting::Other { .. }) => other = other.or(Some(sighting)),
             Some(java) => return Ok(Contents::Sign(java)),
             None => {}

@@ -90,7 +90,7 @@ pub(super) fn identify(
     let locks = names_to_read.map_or_else(Vec::new, |names| server_locks(folders, names));
     // An upload of this server is a folder, which is a sure sign even if its info is missing.
     identity.has_a_sure_sign |=
-        !locks.is_empty() || uploads.as_ref().is_some_and(|it| !it.is_empty());
+        !locks.is_empty() || uploads.as_ref().is_some_and(FolderSample::has_subfolders);
     if let Some(lock) = locks.iter().max_by_key(|lock| (is_held(root, lock), lock.written_at)) {
         identity.version = version_of(lock);
     }
