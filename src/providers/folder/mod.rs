@@ -1,5 +1,5 @@
 //! The store for servers that keep their uploads in a folder. The providers for tus-java-server,
-//! tusd, tuspyserver and tusdotnet all use it.
+//! tusd, Node, tuspyserver and tusdotnet all use it.
 //!
 //! A provider is the code for one kind of server, and describes that server with [`Parts`]. There
 //! are two main parts: [`UploadLayout`] says how uploads are stored, and [`LockFiles`] says how the

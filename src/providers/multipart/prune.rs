@@ -15,7 +15,6 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::freeing::is_blocked;
 use super::stored::{Bytes, Info, Seen, WRITTEN_AT};
 use super::{INFO, MultipartStore, Record, TAIL};
 use crate::lock::name::SET_ASIDE_INFO;
@@ -25,17 +24,6 @@ use crate::store::{Pruning, Removal, Result};
 
 /// How long a request may take from reading an upload's info to listing its parts.
 pub(super) const WAIT: Duration = Duration::from_secs(15);
-
-impl Bytes {
-    /// For an upload that is set aside, whether a prune has begun to free its parts.
-    pub(super) fn is_being_deleted(&self) -> bool {
-        match self {
-            Self::Joined(_) => false,
-            Self::Parts(stored) => is_blocked(&stored.parts),
-            Self::Nowhere => true,
-        }
-    }
-}
 
 #[async_trait]
 impl Pruning for MultipartStore {
@@ -138,7 +126,8 @@ impl MultipartStore {
             return Ok(Some(ReasonToKeep::DataElsewhere));
         }
         let copy = self.bucket.stat(&[&info.stem, SET_ASIDE_INFO].concat()).await?;
-        if copy.is_some() && self.read_info(&info.stem, true).await?.is_none() {
+        let is_set_aside = true;
+        if copy.is_some() && self.read_info(&info.stem, is_set_aside).await?.is_none() {
             // The name that we need for the info belongs to an object that tuslock did not write.
             return Ok(Some(ReasonToKeep::DataShared));
         }
@@ -158,7 +147,8 @@ impl MultipartStore {
     /// Deletes the small objects of an upload whose parts are freed.
     async fn delete_the_rest(&self, stem: &str, record: &Record) -> Result<()> {
         // A request may have written the info again, or have begun a new upload with the same key.
-        let newer = self.read_info(stem, false).await?;
+        let is_set_aside = false;
+        let newer = self.read_info(stem, is_set_aside).await?;
         let is_the_same =
             |it: &Info| it.record.as_ref().is_ok_and(|it| it.multipart_id == record.multipart_id);
         if newer.as_ref().is_some_and(is_the_same) {

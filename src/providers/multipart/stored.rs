@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::freeing::is_blocked;
 use super::{INFO, MultipartStore, Record, TAIL};
 use crate::lock::name::SET_ASIDE_INFO;
 use crate::lock::{
@@ -98,6 +99,17 @@ impl Parts {
             None if Some(self.size()) == length => Some(SilentFault::Unassembled),
             None if length.is_some_and(|it| self.size() > it) => Some(SilentFault::TooManyBytes),
             None => None,
+        }
+    }
+}
+
+impl Bytes {
+    /// For an upload that is set aside, whether a prune has begun to free its parts.
+    pub(super) fn is_being_deleted(&self) -> bool {
+        match self {
+            Self::Joined(_) => false,
+            Self::Parts(stored) => is_blocked(&stored.parts),
+            Self::Nowhere => true,
         }
     }
 }

@@ -34,7 +34,7 @@ use crate::sys::{self, FileType, found};
 
 /// Opens the server's storage path as a store with two optional features: stop signals and shared
 /// holds. A stop signal asks a server to release a lock. A shared hold is a lock that several
-/// operators hold together. `registry` is used to recognise the folders of other servers.
+/// operators hold together.
 async fn open(address: &Address, options: &Options, sign: Option<Sign>) -> Result<Store> {
     let find_parts = |path: PathBuf, options: &Options| folders::find_parts(&path, options);
     let store = FolderStore::open(address, options, sign, find_parts).await?;
