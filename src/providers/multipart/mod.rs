@@ -43,7 +43,7 @@ const TAIL: &str = ".part";
 pub struct Dialect {
     pub server: &'static Server,
     /// Parses an info object. Fails if this server has not written it.
-    pub parse: fn(&[u8], &UserMetadata) -> Result<Record, InfoDamage>,
+    pub parse: fn(&[u8], &UserMetadata) -> Result<ParsedInfo, InfoDamage>,
     /// If set, an upload's id is its name, this character, and the id of its multipart upload.
     /// Otherwise the id is only the name.
     pub id_separator: Option<char>,
@@ -53,7 +53,7 @@ pub struct Dialect {
 }
 
 /// What an info object says.
-pub struct Record {
+pub struct ParsedInfo {
     pub info: UploadInfo,
     /// The object's key without the server's prefix.
     pub name: String,

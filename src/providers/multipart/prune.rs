@@ -16,7 +16,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::stored::{Bytes, Info, Seen, WRITTEN_AT};
-use super::{INFO, MultipartStore, Record, TAIL};
+use super::{INFO, MultipartStore, ParsedInfo, TAIL};
 use crate::lock::name::SET_ASIDE_INFO;
 use crate::lock::{InfoDamage, PruneEvidence, PrunePermit, ReasonToKeep, Upload, UploadId};
 use crate::providers::s3::client::{Bucket, Condition};
@@ -116,7 +116,7 @@ impl MultipartStore {
     async fn objection(
         &self,
         info: &Info,
-        record: &Record,
+        record: &ParsedInfo,
         has_a_tail: bool,
     ) -> Result<Option<ReasonToKeep>> {
         if record.objection.is_some() {
@@ -145,7 +145,7 @@ impl MultipartStore {
     }
 
     /// Deletes the small objects of an upload whose parts are freed.
-    async fn delete_the_rest(&self, stem: &str, record: &Record) -> Result<()> {
+    async fn delete_the_rest(&self, stem: &str, record: &ParsedInfo) -> Result<()> {
         // A request may have written the info again, or have begun a new upload with the same key.
         let is_set_aside = false;
         let newer = self.read_info(stem, is_set_aside).await?;

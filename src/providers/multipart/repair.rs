@@ -2,7 +2,7 @@
 //! upload itself, because the application's hooks would not run.
 
 use super::stored::Bytes;
-use super::{INFO, MultipartStore, Record, TAIL, prune};
+use super::{INFO, MultipartStore, ParsedInfo, TAIL, prune};
 use crate::lock::{Repair, SilentFault};
 use crate::providers::s3::settings::{ENDPOINT, PROFILE, REGION};
 use crate::store::Settings;
@@ -40,7 +40,7 @@ impl MultipartStore {
         &self,
         fault: SilentFault,
         stem: &str,
-        record: &Record,
+        record: &ParsedInfo,
         bytes: &Bytes,
     ) -> Repair {
         let multipart = [("key", record.key.as_str()), ("upload-id", &record.multipart_id)];

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::freeing::is_blocked;
-use super::{INFO, MultipartStore, Record, TAIL};
+use super::{INFO, MultipartStore, ParsedInfo, TAIL};
 use crate::lock::name::SET_ASIDE_INFO;
 use crate::lock::{
     InfoDamage, STALL, SilentFailure, SilentFault, Timestamp, Upload, UploadId, UploadInfo,
@@ -27,20 +27,20 @@ pub(super) struct Info {
     /// Whether a prune has moved the object, so that servers do not find it.
     pub is_set_aside: bool,
     pub object: Object,
-    pub record: Result<Record, InfoDamage>,
+    pub record: Result<ParsedInfo, InfoDamage>,
 }
 
 /// Where an upload's bytes are.
 pub(super) enum Bytes {
     /// The multipart upload has ended, and this object has its key.
     Joined(Listed),
-    Parts(Parts),
+    Parts(StoredParts),
     /// The multipart upload has ended, and there is no object.
     Nowhere,
 }
 
 /// The bytes of an upload whose multipart upload is still open.
-pub(super) struct Parts {
+pub(super) struct StoredParts {
     pub parts: Vec<Part>,
     pub tail: Option<Listed>,
 }
@@ -54,7 +54,7 @@ pub(super) struct Seen {
     pub has_no_tail: bool,
 }
 
-impl Record {
+impl ParsedInfo {
     pub(super) fn multipart(&self) -> Multipart {
         Multipart { key: self.key.clone(), id: self.multipart_id.clone() }
     }
@@ -79,7 +79,7 @@ impl Info {
     }
 }
 
-impl Parts {
+impl StoredParts {
     /// Returns the offset that the server reports.
     pub fn size(&self) -> u64 {
         let sizes = self.parts.iter().map(|part| part.size);
@@ -129,7 +129,7 @@ impl MultipartStore {
                     OtherServer::of_info(body).map_or(damage, |_| InfoDamage::OfAnotherServer)
                 })
             });
-            let is_usable = |record: Record| {
+            let is_usable = |record: ParsedInfo| {
                 (!record.multipart_id.is_empty()).then_some(record).ok_or(InfoDamage::Malformed)
             };
             Info { stem: stem.into(), is_set_aside, record: record.and_then(is_usable), object }
@@ -184,7 +184,7 @@ impl MultipartStore {
     pub(super) async fn read_bytes(
         &self,
         info: &Info,
-        record: &Record,
+        record: &ParsedInfo,
         seen: &Seen,
     ) -> Result<Bytes> {
         let Some(parts) = self.bucket.parts(&record.multipart()).await? else {
@@ -207,7 +207,7 @@ impl MultipartStore {
         {
             return Ok(Bytes::Joined(object));
         }
-        Ok(Bytes::Parts(Parts { parts, tail }))
+        Ok(Bytes::Parts(StoredParts { parts, tail }))
     }
 
     /// Describes an upload as a listing shows it.
@@ -235,7 +235,7 @@ impl MultipartStore {
     }
 
     /// Describes an upload as its server would see it.
-    pub(super) fn upload_from(&self, info: &Info, record: &Record, bytes: &Bytes) -> Upload {
+    pub(super) fn upload_from(&self, info: &Info, record: &ParsedInfo, bytes: &Bytes) -> Upload {
         let length = record.info.length;
         let (offset, stored_bytes, last_bytes_at) = match bytes {
             Bytes::Joined(object) => (length.or(Some(object.size)), object.size, object.modified),

@@ -3,19 +3,19 @@
 use super::info::{NodeInfo, check_known};
 use super::provider::{SERVER, UNCACHED};
 use crate::lock::InfoDamage;
-use crate::providers::multipart::{Dialect, Record};
+use crate::providers::multipart::{Dialect, ParsedInfo};
 use crate::providers::s3::client::UserMetadata;
 
 pub(super) static DIALECT: &Dialect =
     &Dialect { server: &SERVER, parse, id_separator: None, cache_is_empty: Some(&UNCACHED) };
 
-fn parse(bytes: &[u8], metadata: &UserMetadata) -> Result<Record, InfoDamage> {
+fn parse(bytes: &[u8], metadata: &UserMetadata) -> Result<ParsedInfo, InfoDamage> {
     let mut stored = NodeInfo::parse(bytes)?;
     let storage = stored.storage.take();
     if storage.as_ref().is_some_and(|storage| storage.kind != "s3") {
         return Err(InfoDamage::Malformed);
     }
-    Ok(Record {
+    Ok(ParsedInfo {
         name: stored.id.clone(),
         key: stored.id.clone(),
         bucket: storage.and_then(|storage| storage.bucket),

@@ -5,7 +5,7 @@ use serde::Deserialize;
 use super::info::{TusdInfo, check_fields};
 use super::provider;
 use crate::lock::{InfoDamage, read_json};
-use crate::providers::multipart::{Dialect, Record};
+use crate::providers::multipart::{Dialect, ParsedInfo};
 use crate::providers::s3::client::UserMetadata;
 use crate::store::Server;
 
@@ -35,10 +35,10 @@ enum Storage {
     S3 { bucket: String, key: String },
 }
 
-fn parse(bytes: &[u8], _: &UserMetadata) -> Result<Record, InfoDamage> {
+fn parse(bytes: &[u8], _: &UserMetadata) -> Result<ParsedInfo, InfoDamage> {
     let Location { id, storage: Storage::S3 { bucket, key } } = read_json(bytes)?;
     let (name, multipart_id) = id.rsplit_once(SEPARATOR).ok_or(InfoDamage::Malformed)?;
-    Ok(Record {
+    Ok(ParsedInfo {
         info: TusdInfo::parse(bytes)?.into_info(),
         name: name.into(),
         key,

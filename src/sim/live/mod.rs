@@ -5,9 +5,9 @@
 //! end. Its clients are numbered, and client `n` always talks to replica `n` modulo the number of
 //! replicas. In the [`History`], each client takes the place of a replica.
 
-mod dialect;
 mod resume;
 mod scratch;
+mod server_kind;
 mod stage;
 mod stampede;
 mod store_check;
@@ -19,8 +19,8 @@ use futures::future::try_join_all;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-pub use self::dialect::Dialect;
 pub use self::scratch::LeftBehind;
+pub use self::server_kind::ServerKind;
 use self::stage::Stage;
 pub use self::store_check::StoreCheck;
 use super::History;
@@ -55,7 +55,7 @@ pub struct Stampede {
 /// Everything that a run has seen.
 pub struct LiveRun {
     pub history: History,
-    pub dialect: &'static Dialect,
+    pub server_kind: &'static ServerKind,
     pub observations: Observations,
     /// The scratch uploads that could not be deleted.
     pub left_behind: Vec<LeftBehind>,
@@ -103,7 +103,7 @@ impl LiveSimulation {
 
     /// Checks that every replica answers, and would let us delete our uploads. Returns the kind of
     /// server that the first one seems to be.
-    async fn greet(&self) -> Result<&'static Dialect> {
+    async fn greet(&self) -> Result<&'static ServerKind> {
         let replicas = self.replicas.all();
         let lists = try_join_all(replicas.iter().map(|it| it.extensions(self.timeout))).await?;
         for (replica, list) in replicas.iter().zip(&lists) {
@@ -115,12 +115,12 @@ impl LiveSimulation {
             }
         }
         match (lists.iter().flatten().next(), replicas.first()) {
-            (Some(extensions), _) => Ok(Dialect::of(extensions)),
+            (Some(extensions), _) => Ok(ServerKind::of(extensions)),
             // A proxy may answer OPTIONS itself. If we missed tuspyserver, we would freeze it.
             (None, Some(first)) if first.answers_like_fastapi(self.timeout).await? => {
-                Ok(&dialect::TUSPYSERVER)
+                Ok(&server_kind::TUSPYSERVER)
             }
-            (None, _) => Ok(&dialect::UNKNOWN),
+            (None, _) => Ok(&server_kind::UNKNOWN),
         }
     }
 }

@@ -11,7 +11,7 @@ use futures::future::try_join_all;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::scratch::Scratch;
+use super::scratch::ScratchUpload;
 use super::stage::{RETRY_PAUSE, Stage, TIME_TO_NOTICE};
 use crate::sim::ClientAct;
 use crate::store::Result;
@@ -23,7 +23,7 @@ const SHORT_WAIT: Duration = Duration::from_secs(2);
 /// Hands one upload from each replica to the next. With a single URL, such as a load balancer's, we
 /// hand over two uploads. If a waiting request freezes the server, we hand over only one.
 pub(super) async fn play(stage: &Stage<'_>, wait: Duration) -> Result<()> {
-    let count = if stage.dialect.waiters_freeze_it { 1 } else { stage.replica_count().max(2) };
+    let count = if stage.server_kind.waiters_freeze_it { 1 } else { stage.replica_count().max(2) };
     let uploads = stage.create(0..count).await?;
     let handovers = uploads.iter().map(|upload| Handover { stage, upload, wait }.play());
     stage.unless_cancelled(try_join_all(handovers)).await
@@ -31,7 +31,7 @@ pub(super) async fn play(stage: &Stage<'_>, wait: Duration) -> Result<()> {
 
 struct Handover<'a> {
     stage: &'a Stage<'a>,
-    upload: &'a Scratch,
+    upload: &'a ScratchUpload,
     /// How long the returning client keeps trying.
     wait: Duration,
 }
@@ -52,7 +52,7 @@ impl Handover<'_> {
         if stage.settled_offset(self.second(), upload).await?.is_none() {
             return Ok(());
         }
-        let waits_its_turn = stage.dialect.waiters_freeze_it && self.is_kept_waiting().await?;
+        let waits_its_turn = stage.server_kind.waiters_freeze_it && self.is_kept_waiting().await?;
         // A busy server can also be late to begin a request. So we blame a proxy only if a much
         // longer silence gives the same result.
         let silence = TIME_TO_NOTICE + upload.time_to_write * 2;

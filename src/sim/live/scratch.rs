@@ -24,7 +24,7 @@ const UNANSWERED: &str = "check the server; if it is only slow, raise --timeout.
 const DELETIONS: usize = 10;
 
 #[derive(Clone)]
-pub(super) struct Scratch {
+pub(super) struct ScratchUpload {
     /// The upload's number in the history.
     pub number: usize,
     /// The client that created the upload.
@@ -41,7 +41,7 @@ pub struct LeftBehind {
     pub why: String,
 }
 
-impl Scratch {
+impl ScratchUpload {
     /// Fails if a write at `offset` would come near the upload's end. Only a server that reports a
     /// wrong offset leads there.
     pub fn check_stays_unfinished(&self, replica: &Replica, offset: u64) -> Result<()> {
@@ -59,7 +59,10 @@ impl Stage<'_> {
     /// uploads if the run is cancelled, or if a replica does not know an upload that it created.
     ///
     /// Do not drop this future: we would not learn the name of an upload that is being created.
-    pub async fn create(&self, clients: impl IntoIterator<Item = usize>) -> Result<Vec<Scratch>> {
+    pub async fn create(
+        &self,
+        clients: impl IntoIterator<Item = usize>,
+    ) -> Result<Vec<ScratchUpload>> {
         let mut uploads = Vec::new();
         for client in clients {
             if self.plan.cancel.is_cancelled() {
@@ -70,7 +73,7 @@ impl Stage<'_> {
         Ok(uploads)
     }
 
-    async fn create_one(&self, creator: usize) -> Result<Option<Scratch>> {
+    async fn create_one(&self, creator: usize) -> Result<Option<ScratchUpload>> {
         let (replica, timeout) = (self.replica_of(creator), self.plan.timeout);
         let length =
             SHORTEST_LENGTH + fastrand::Rng::with_seed(self.plan.seed).u64(..SHORTEST_LENGTH);
@@ -78,7 +81,8 @@ impl Stage<'_> {
             if error.kind() == ErrorKind::Unavailable { error.with_hint(UNANSWERED) } else { error }
         })?;
         let number = self.created.lock().len();
-        let mut upload = Scratch { number, creator, path, length, time_to_write: Duration::ZERO };
+        let mut upload =
+            ScratchUpload { number, creator, path, length, time_to_write: Duration::ZERO };
 
         // A wrong server could name a customer's upload. Ours is empty, and has an unusual length.
         let url = replica.endpoint().url_of(&upload.path);
@@ -127,7 +131,11 @@ impl Stage<'_> {
     }
 
     /// Deletes the upload through the replica that created it, or else through another one.
-    async fn delete(&self, upload: &Scratch, has_separate_stores: bool) -> Result<(), LeftBehind> {
+    async fn delete(
+        &self,
+        upload: &ScratchUpload,
+        has_separate_stores: bool,
+    ) -> Result<(), LeftBehind> {
         let url = self.replica_of(upload.creator).endpoint().url_of(&upload.path);
         let trusts_not_found = !has_separate_stores || self.replica_count() > 1;
         if let Err(why) = self.delete_through(upload.creator, upload, trusts_not_found).await {
@@ -145,7 +153,7 @@ impl Stage<'_> {
     async fn delete_through(
         &self,
         client: usize,
-        upload: &Scratch,
+        upload: &ScratchUpload,
         trusts_not_found: bool,
     ) -> Result<(), String> {
         let (replica, timeout) = (self.replica_of(client), self.plan.timeout);

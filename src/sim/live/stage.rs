@@ -10,8 +10,8 @@ use futures::channel::mpsc;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
-use super::scratch::Scratch;
-use super::{Dialect, LiveRun, LiveSimulation, Observations};
+use super::scratch::ScratchUpload;
+use super::{LiveRun, LiveSimulation, Observations, ServerKind};
 use crate::lock::Timing;
 use crate::sim::history::Recorder;
 use crate::sim::{Act, ClientAct, History, LockKind};
@@ -30,10 +30,10 @@ pub(super) const TIME_TO_NOTICE: Duration = Duration::from_secs(1);
 /// The state that the scenarios of one run share.
 pub(super) struct Stage<'a> {
     pub plan: &'a LiveSimulation,
-    pub dialect: &'static Dialect,
+    pub server_kind: &'static ServerKind,
     pub observations: Mutex<Observations>,
     /// The uploads that we must delete at the end.
-    pub created: Mutex<Vec<Scratch>>,
+    pub created: Mutex<Vec<ScratchUpload>>,
     recorder: Recorder,
     acknowledged: Mutex<Vec<Acknowledged>>,
     /// All bytes of one request have the same value, and the next request gets another value.
@@ -51,10 +51,10 @@ struct Acknowledged {
 }
 
 impl<'a> Stage<'a> {
-    pub fn new(plan: &'a LiveSimulation, dialect: &'static Dialect) -> Self {
+    pub fn new(plan: &'a LiveSimulation, server_kind: &'static ServerKind) -> Self {
         Self {
             plan,
-            dialect,
+            server_kind,
             observations: Mutex::default(),
             created: Mutex::default(),
             recorder: Recorder::new(0),
@@ -77,12 +77,12 @@ impl<'a> Stage<'a> {
         self.plan.resume.unwrap_or_default().max(LONGEST_WAIT_FOR_A_LOCK) + self.plan.timeout
     }
 
-    pub fn record(&self, client: usize, upload: &Scratch, act: ClientAct) {
+    pub fn record(&self, client: usize, upload: &ScratchUpload, act: ClientAct) {
         self.recorder.record(client, upload.number, LockKind::ServersLock, Act::Client(act));
     }
 
     /// Records that `client` wants to write from now on. Its wait ends when bytes are acknowledged.
-    pub fn start_waiting(&self, client: usize, upload: &Scratch) {
+    pub fn start_waiting(&self, client: usize, upload: &ScratchUpload) {
         self.recorder.record(client, upload.number, LockKind::ServersLock, Act::Asked);
     }
 
@@ -98,7 +98,7 @@ impl<'a> Stage<'a> {
     pub async fn offset(
         &self,
         client: usize,
-        upload: &Scratch,
+        upload: &ScratchUpload,
         limit: Duration,
     ) -> Result<Answer<u64>> {
         self.record(client, upload, ClientAct::SentHead);
@@ -113,7 +113,11 @@ impl<'a> Stage<'a> {
 
     /// Returns the offset of an upload that no other client is using, or `None` if the replica does
     /// not know the upload. A server may answer before it lets go, so we repeat a refused request.
-    pub async fn settled_offset(&self, client: usize, upload: &Scratch) -> Result<Option<u64>> {
+    pub async fn settled_offset(
+        &self,
+        client: usize,
+        upload: &ScratchUpload,
+    ) -> Result<Option<u64>> {
         let deadline = Instant::now() + self.plan.timeout;
         loop {
             match self.offset(client, upload, self.patience()).await? {
@@ -128,7 +132,12 @@ impl<'a> Stage<'a> {
     }
 
     /// Writes at `offset`, without a pause.
-    pub async fn write(&self, client: usize, upload: &Scratch, offset: u64) -> Result<Answer<u64>> {
+    pub async fn write(
+        &self,
+        client: usize,
+        upload: &ScratchUpload,
+        offset: u64,
+    ) -> Result<Answer<u64>> {
         self.write_slowly(client, upload, offset, ready(()), self.patience()).await
     }
 
@@ -136,7 +145,7 @@ impl<'a> Stage<'a> {
     pub async fn write_slowly(
         &self,
         client: usize,
-        upload: &Scratch,
+        upload: &ScratchUpload,
         offset: u64,
         pause: impl Future<Output = ()>,
         limit: Duration,
@@ -188,7 +197,7 @@ impl<'a> Stage<'a> {
     }
 
     /// Asks every replica for the final offset, and compares the bytes if the server gives them.
-    pub async fn verify(&self, upload: &Scratch) -> Result<()> {
+    pub async fn verify(&self, upload: &ScratchUpload) -> Result<()> {
         let mut offset = None;
         for client in 0..self.replica_count() {
             offset = self.settled_offset(client, upload).await?;
@@ -223,7 +232,7 @@ impl<'a> Stage<'a> {
         let (timing, exclusion) = (Timing::default(), Exclusion::Atomic);
         LiveRun {
             history: History { timing, exclusion, skews_ms: vec![0; clients], length, records },
-            dialect: self.dialect,
+            server_kind: self.server_kind,
             observations: self.observations.into_inner(),
             left_behind,
             failure,

@@ -10,7 +10,7 @@ use futures::future::try_join_all;
 use tokio::time::{Instant, sleep};
 
 use super::Stampede;
-use super::scratch::Scratch;
+use super::scratch::ScratchUpload;
 use super::stage::Stage;
 use crate::store::Result;
 use crate::tus::Answer;
@@ -22,7 +22,7 @@ const MAX_ROUNDS: usize = 20;
 
 pub(super) async fn play(stage: &Stage<'_>, size: Stampede) -> Result<()> {
     // If a waiting request freezes its process, that process must not also serve the holder.
-    let (uploads, clients) = if stage.dialect.waiters_freeze_it {
+    let (uploads, clients) = if stage.server_kind.waiters_freeze_it {
         (1, stage.replica_count().max(2))
     } else {
         (size.uploads, stage.replica_count().max(CLIENTS))
@@ -34,7 +34,12 @@ pub(super) async fn play(stage: &Stage<'_>, size: Stampede) -> Result<()> {
 }
 
 /// Plays at least one round, and begins no further round after `end`.
-async fn race(stage: &Stage<'_>, upload: &Scratch, clients: usize, end: Instant) -> Result<()> {
+async fn race(
+    stage: &Stage<'_>,
+    upload: &ScratchUpload,
+    clients: usize,
+    end: Instant,
+) -> Result<()> {
     for round in 0..MAX_ROUNDS {
         let Some(offset) = stage.settled_offset(round % clients, upload).await? else {
             return Ok(());

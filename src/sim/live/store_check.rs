@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 
-use super::scratch::Scratch;
+use super::scratch::ScratchUpload;
 use super::stage::Stage;
 use crate::engine::hold::{Hold, HoldRequest};
 use crate::engine::{self, Ability};
@@ -42,7 +42,11 @@ pub(super) async fn play(
     Ok(())
 }
 
-async fn check(stage: &Stage<'_>, upload: &Scratch, store: &Arc<Store>) -> Result<StoreCheck> {
+async fn check(
+    stage: &Stage<'_>,
+    upload: &ScratchUpload,
+    store: &Arc<Store>,
+) -> Result<StoreCheck> {
     let url = stage.replica_of(upload.creator).endpoint().url_of(&upload.path);
     let resolved = engine::resolve_one(store, &url).await?;
     if !resolved.is_found {
@@ -92,7 +96,7 @@ async fn take_hold(stage: &Stage<'_>, store: &Arc<Store>, id: &UploadId) -> Resu
 async fn write_during(
     hold: Hold,
     stage: &Stage<'_>,
-    (client, upload): (usize, &Scratch),
+    (client, upload): (usize, &ScratchUpload),
     offset: u64,
 ) -> Result<()> {
     let mut write = pin!(stage.write(client, upload, offset));

@@ -23,10 +23,10 @@ const MAX_SNAPSHOT_AGE: Duration = Duration::from_secs(1);
 /// A cached snapshot of `/proc/locks`. Reading that file briefly blocks all file locking on the
 /// machine, so we reuse a snapshot for as long as possible.
 #[derive(Default)]
-pub struct Flocks(Mutex<Option<Table>>);
+pub struct Flocks(Mutex<Option<Snapshot>>);
 
 /// The exclusive `flock`s that `/proc/locks` listed at the time `read_at`.
-struct Table {
+struct Snapshot {
     read_at: Timestamp,
     exclusive: Vec<Lock>,
 }
@@ -56,14 +56,14 @@ impl Flocks {
         last_activity_at: Timestamp,
     ) -> io::Result<Option<Flock>> {
         let now = Timestamp::from(SystemTime::now());
-        let is_current = |table: &Table| {
+        let is_current = |table: &Snapshot| {
             table.read_at > last_activity_at + TIME_TO_LOCK
                 && now.since(table.read_at) < MAX_SNAPSHOT_AGE
         };
         let mut latest = self.0.lock();
         let table = match latest.take().filter(is_current) {
             Some(table) => table,
-            None => Table { read_at: now, exclusive: read_exclusive()? },
+            None => Snapshot { read_at: now, exclusive: read_exclusive()? },
         };
         // On btrfs and overlayfs, `/proc/locks` shows the mount's device number, which differs from
         // the file's. So we accept both.

@@ -21,7 +21,7 @@ use aws_types::os_shim_internal::{Env, Fs};
 use aws_types::service_config::ServiceConfigKey;
 use url::Url;
 
-use super::credentials::Identity;
+use super::credentials::ChosenCredentials;
 use super::https;
 use crate::error::Cause;
 use crate::providers::bucket;
@@ -37,9 +37,9 @@ const DEFAULT_REGION: &str = "us-east-1";
 pub(super) async fn client(
     settings: &S3Settings,
     reader: HeaderReader,
-) -> Result<(Client, Identity)> {
+) -> Result<(Client, ChosenCredentials)> {
     let profiles = read_profiles(settings).await;
-    let identity = Identity::choose(settings, profiles.as_ref())?;
+    let identity = ChosenCredentials::choose(settings, profiles.as_ref())?;
     let profiles = profiles.unwrap_or_default();
     let http = https::client(&profiles)?;
     // By default the SDK has no read timeout, and would wait forever for a silent server.

@@ -24,7 +24,7 @@ use crate::providers::s3::settings::S3Settings;
 use crate::store::{Check, Error, ErrorKind, Result};
 
 /// The chosen source of credentials.
-pub(super) struct Identity {
+pub(super) struct ChosenCredentials {
     pub source: Source,
     /// The profile in `AWS_PROFILE`, if it is ignored because the environment has access keys.
     ignored_profile: Option<String>,
@@ -64,7 +64,7 @@ const METHODS: [(&str, Method); 9] = [
     ("aws_secret_access_key", Method::Keys),
 ];
 
-impl Identity {
+impl ChosenCredentials {
     /// Chooses the source of credentials. `profiles` is the result of reading the AWS config files.
     /// An error there is ignored if we use the access keys in the environment.
     pub fn choose(settings: &S3Settings, profiles: Result<&ProfileSet, &Error>) -> Result<Self> {

@@ -24,7 +24,7 @@ use aws_sdk_s3::primitives::{ByteStream, ByteStreamError, DateTime};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
-use self::credentials::Identity;
+use self::credentials::ChosenCredentials;
 use self::failure::{named_region, status};
 pub use self::lifecycle::AbortRule;
 pub use self::multipart::{Multipart, Part};
@@ -49,7 +49,7 @@ pub struct AwsBucket {
     client: Mutex<Client>,
     name: String,
     timeout: Duration,
-    identity: Identity,
+    identity: ChosenCredentials,
     /// Becomes true when the store answers HTTP 429 (too many requests) to a request from `send`.
     limits_writes: AtomicBool,
     is_minio: Arc<AtomicBool>,

@@ -69,7 +69,7 @@ impl Verdict<'_> {
             json["remedy"] = self.remedy(violation).into();
             page.record(&json);
         }
-        let LiveRun { history, dialect, observations, left_behind, .. } = self.run;
+        let LiveRun { history, server_kind, observations, left_behind, .. } = self.run;
         let setup = Setup {
             scenario: self.scenarios().join(","),
             is_model: false,
@@ -78,7 +78,7 @@ impl Verdict<'_> {
             uploads: observations.uploads,
         };
         let mut json = summary(&setup, history, self.report);
-        json["server"] = json!(dialect.name);
+        json["server"] = json!(server_kind.name);
         json["buffering_proxy"] = observations.has_a_buffering_proxy.into();
         json["bytes_read_back"] = observations.has_read_bytes_back.into();
         json["hold_tested"] = matches!(observations.store, Some(StoreCheck::WithAHold)).into();
@@ -88,7 +88,8 @@ impl Verdict<'_> {
     }
 
     fn add_setup(&self, page: &mut Page) {
-        let kind = self.run.dialect.name.map(|name| format!(" The servers answer like {name}."));
+        let kind =
+            self.run.server_kind.name.map(|name| format!(" The servers answer like {name}."));
         page.say(format!(
             "Played {} with {} for {}.{}",
             self.scenarios().join(" and "),
@@ -168,7 +169,7 @@ impl Verdict<'_> {
             _ if !has_passed => None,
             _ if no_race => Some(NO_RACE),
             1 => Some(ONE_URL),
-            _ => self.run.dialect.fault_behind_a_balancer,
+            _ => self.run.server_kind.fault_behind_a_balancer,
         };
         [store, buffering, unproven.map(Into::into)].into_iter().flatten().collect()
     }
@@ -216,14 +217,14 @@ impl Verdict<'_> {
             Act::Client(ClientAct::NotFound) => {
                 "The replicas do not share their uploads. Give them the same folder or bucket, or send all requests for an upload to the same replica."
             }
-            Act::Client(ClientAct::StayedLockedOut) => self.run.dialect.remedy_for_silence,
+            Act::Client(ClientAct::StayedLockedOut) => self.run.server_kind.remedy_for_silence,
             Act::Client(ClientAct::NotInTheStore) => {
                 "These servers use another store. On their host, tuslock stores shows which one."
             }
             Act::Client(ClientAct::IgnoredAHold) => {
                 "These servers do not use the locks that tuslock sees. Check which locker they are given, and do not rely on hold or sweep until this passes."
             }
-            _ => self.run.dialect.remedy_for_overlaps,
+            _ => self.run.server_kind.remedy_for_overlaps,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use azure_storage::{CloudLocation, ConnectionString, EndpointProtocol, StorageCredentials};
 
-use super::identity::Identity;
+use super::identity::EntraIdentity;
 use crate::providers::bucket::variable;
 use crate::providers::java::azure::settings::AzureSettings;
 use crate::store::{Error, ErrorKind, Result};
@@ -71,7 +71,7 @@ impl Account {
         } else if let Some(token) = variable("AZURE_STORAGE_SAS_TOKEN") {
             (usable(StorageCredentials::sas_token(token))?, "AZURE_STORAGE_SAS_TOKEN")
         } else {
-            let identity = Arc::new(Identity::from_variables(http, settings.timeout)?);
+            let identity = Arc::new(EntraIdentity::from_variables(http, settings.timeout)?);
             let source = identity.source;
             (StorageCredentials::token_credential(identity), source)
         };

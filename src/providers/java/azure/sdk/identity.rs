@@ -25,7 +25,7 @@ const TIME_FOR_A_REFRESH: Duration = Duration::from_secs(3);
 
 /// A Microsoft Entra identity, and its cached access token.
 #[derive(Debug)]
-pub(super) struct Identity {
+pub(super) struct EntraIdentity {
     /// The identity's name in messages, such as "the workload identity".
     pub source: &'static str,
     tokens: Arc<TokenSource>,
@@ -58,7 +58,7 @@ fn next_refresh(expires_at: SystemTime) -> SystemTime {
     expires_at - REFRESH_BEFORE_EXPIRY.min(left / 2)
 }
 
-impl Identity {
+impl EntraIdentity {
     /// Chooses the identity from the environment variables. No token is fetched yet.
     pub fn from_variables(http: &reqwest::Client, request_timeout: Duration) -> Result<Self> {
         let (source, tokens) = token_source::from_variables(http, request_timeout)?;
@@ -75,7 +75,7 @@ impl Identity {
 }
 
 #[async_trait]
-impl TokenCredential for Identity {
+impl TokenCredential for EntraIdentity {
     /// Returns the cached token. First fetches a new one if there is none, or if it has expired or
     /// will expire soon.
     async fn get_token(&self, scopes: &[&str]) -> azure_core::Result<AccessToken> {

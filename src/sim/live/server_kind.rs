@@ -1,7 +1,7 @@
 //! What differs between the kinds of server, as a client sees them.
 
 /// One kind of server.
-pub struct Dialect {
+pub struct ServerKind {
     /// `None` if we do not know the server.
     pub name: Option<&'static str>,
     /// How the server's list of extensions begins. Each server has its own order.
@@ -17,7 +17,7 @@ pub struct Dialect {
     pub fault_behind_a_balancer: Option<&'static str>,
 }
 
-pub(super) const UNKNOWN: Dialect = Dialect {
+pub(super) const UNKNOWN: ServerKind = ServerKind {
     name: None,
     extensions: "",
     waiters_freeze_it: false,
@@ -26,7 +26,7 @@ pub(super) const UNKNOWN: Dialect = Dialect {
     fault_behind_a_balancer: None,
 };
 
-pub(super) const TUSPYSERVER: Dialect = Dialect {
+pub(super) const TUSPYSERVER: ServerKind = ServerKind {
     name: Some("tuspyserver"),
     extensions: "creation,creation-defer-length,creation-with-upload,expiration",
     waiters_freeze_it: true,
@@ -35,15 +35,15 @@ pub(super) const TUSPYSERVER: Dialect = Dialect {
     ..UNKNOWN
 };
 
-static KNOWN: [Dialect; 4] = [
-    Dialect {
+static KNOWN: [ServerKind; 4] = [
+    ServerKind {
         name: Some("tusd"),
         extensions: "creation,creation-with-upload,termination",
         remedy_for_overlaps: "With a cloud store, tusd locks in its own memory. Run one replica, or send all requests for an upload to the same replica. On disk, all replicas must share one host, one pid namespace and one user.",
         remedy_for_silence: "Lower tusd's -network-timeout, or -timeout in tusd 1.x. tusd 2 also hands an upload over as soon as its client comes back.",
         ..UNKNOWN
     },
-    Dialect {
+    ServerKind {
         name: Some("tus-java-server"),
         extensions: "creation,creation-defer-length,checksum",
         remedy_for_overlaps: "With version 1.x, send all requests for an upload to the same replica, because it loses its lock when a client's retries alternate between replicas. Also use a file system whose locks work between hosts, and the same major version on each replica. tuslock doctor checks the mount.",
@@ -54,7 +54,7 @@ static KNOWN: [Dialect; 4] = [
         ..UNKNOWN
     },
     TUSPYSERVER,
-    Dialect {
+    ServerKind {
         name: Some("node"),
         extensions: "creation,creation-with-upload,creation-defer-length,termination",
         remedy_for_overlaps: "Node's server locks in its own memory. Give all replicas one shared locker, or send all requests for an upload to the same replica.",
@@ -62,7 +62,7 @@ static KNOWN: [Dialect; 4] = [
     },
 ];
 
-impl Dialect {
+impl ServerKind {
     /// Returns the kind of server that announces these `extensions`.
     pub(super) fn of(extensions: &str) -> &'static Self {
         KNOWN.iter().find(|known| extensions.starts_with(known.extensions)).unwrap_or(&UNKNOWN)
