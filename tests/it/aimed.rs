@@ -1,7 +1,7 @@
 //! Requests to the real servers, aimed at the moment at which tuslock removes something.
 //! `TUSLOCK_AIMED=2000 tests/run aimed:: --nocapture` is the long run.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fastrand::Rng;
 use futures::future::join_all;
@@ -51,6 +51,7 @@ async fn a_prune_loses_no_acknowledged_byte(peer: Peer, site: &Site) {
     let (mut tries, mut removed, mut put_back) = (0, 0, 0);
     while tries < count() || removed == 0 || removed == tries {
         tries += 1;
+        assert!(tries < count() + 500, "{removed} of {tries} uploads were removed");
         let id = peer.create().await;
         site.backdate_upload(&id, DAY * 3);
         // Without --same-host, the prune has no lock on tusd.
@@ -84,7 +85,9 @@ async fn a_prune_loses_no_acknowledged_byte(peer: Peer, site: &Site) {
 async fn a_sweep_lets_no_second_writer_in(peer: Peer, site: &Site) {
     let mut aim = Aim::new();
     let (mut removed, mut taken_first, mut refused) = (0, 0, 0);
+    let started = Instant::now();
     while removed < count() {
+        assert!(removed > 0 || started.elapsed().as_secs() < 300, "no lock was ever removed");
         let ids = join_all((0..LOCKS).map(|_| peer.create())).await;
         for id in &ids {
             plant_stale_lock(site, id).await;

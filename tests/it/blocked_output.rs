@@ -85,7 +85,12 @@ async fn a_trickling_reader_does_not_put_a_signal_off() {
     let mut release = site.tuslock(&format!("release -v --json {}", ids.join(" ")));
     release.0.stderr(pipe);
     let mut running = release.start();
-    while !running.read_line().await.contains("summary") {}
+    in_time(async {
+        while !running.read_line().await.contains("summary") {
+            tokio::task::yield_now().await;
+        }
+    })
+    .await;
     running.signal(Signal::SIGTERM);
     running.finish().await.exits(0);
 }

@@ -113,10 +113,11 @@ async fn patiently(
     held_lock: &mut dyn HeldLock,
     step: fn(&mut dyn HeldLock) -> BoxFuture<Outcome>,
 ) -> Result<(), Refusal> {
-    loop {
+    for _ in 0..60_000 {
         match step(held_lock).await.unwrap() {
             Err(Refusal::Busy) => tokio::time::sleep(millis(1)).await,
             outcome => return outcome,
         }
     }
+    panic!("the mutex stayed busy")
 }

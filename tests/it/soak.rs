@@ -74,7 +74,9 @@ impl Soak {
 
     async fn contend(&self, seed: u64) {
         let mut dice = Rng::with_seed(seed);
+        let mut extra_tries = 0..100;
         while self.goes_on() || self.holds.get() == 0 {
+            assert!(self.goes_on() || extra_tries.next().is_some(), "no hold was ever granted");
             let upload = dice.usize(..UPLOADS);
             match dice.u8(..20) {
                 0 => self.stop_a_hold(upload).await,

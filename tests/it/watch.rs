@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::hold::Holder;
 use crate::support::proxy::Fault;
-use crate::support::{Backend, Running, Site, id, now, secs};
+use crate::support::{Backend, Running, Site, eventually, id, now, secs};
 
 on_backends!([disk, minio, azurite]: owners_come_and_go_as_events);
 on_backends!([azurite]: a_hold_that_ends_while_it_is_read_is_not_taken_for_a_servers_lock);
@@ -70,10 +70,12 @@ async fn an_outage_is_survived_and_is_not_taken_for_a_release() {
     std::fs::rename(site.path("locks"), site.scratch("unmounted")).unwrap();
     next_event(&mut watch, "scan-failed").await;
     std::fs::rename(site.scratch("unmounted"), site.path("locks")).unwrap();
-    let mut line = watch.read_line().await;
-    while line.contains("scan-failed") {
+    let mut line = String::new();
+    eventually("a poll that succeeds", async || {
         line = watch.read_line().await;
-    }
+        !line.contains("scan-failed")
+    })
+    .await;
     assert!(line.contains(r#""event":"expired""#), "{line}");
 }
 

@@ -74,8 +74,10 @@ fn data_size(site: &Site, id: impl std::fmt::Display) -> u64 {
 async fn java_peer_writes_no_byte_under_the_hold_that_follows() {
     let site = Site::new(Backend::Disk).await;
     let peer = Peer::start(&site).await;
-    let mut granted = 0;
+    let (mut granted, mut tries) = (0, 0);
     while granted < 3 {
+        tries += 1;
+        assert!(tries < 100, "the server always came first");
         let id = peer.create().await;
         let first = Holder::start(&site, id.as_str()).await;
         let _patch = peer.stall(&id).await;

@@ -8,7 +8,7 @@ use tuslock::engine::hold::HoldRequest;
 use tuslock::provider::Node;
 
 use super::{Holder, detach, is_refused, owners};
-use crate::support::{Backend, Site, eventually, id, now, secs, setting};
+use crate::support::{Backend, Site, eventually, id, in_time, now, secs, setting};
 
 on_backends!([lease, minio, seaweedfs, azurite]: a_slow_clock_shortens_no_hold);
 on_backends!([minio, azurite]: under_faketime_no_command_runs_without_a_lease);
@@ -122,7 +122,7 @@ async fn assert_gets_past_overlapping_readers(site: &Site, flags: &str, args: &s
         }
         reader.end().await.exits(0);
     };
-    tokio::join!(relay, async { writer.finish().await.exits(0) });
+    tokio::join!(in_time(relay), async { writer.finish().await.exits(0) });
 }
 
 async fn a_writer_gets_past_readers_that_overlap(backend: Backend) {

@@ -32,7 +32,7 @@ struct Soak<'a> {
 impl Soak<'_> {
     /// Where the server says to resume. `None` if it has no such upload.
     async fn offset(&self, id: &UploadId) -> Option<usize> {
-        loop {
+        for _ in 0..1200 {
             let reply = self.peer.request(Method::HEAD, id.as_str()).send().await.unwrap();
             if reply.status() == 404 {
                 return None;
@@ -42,6 +42,7 @@ impl Soak<'_> {
             }
             sleep(millis(100)).await;
         }
+        panic!("the server never gave the offset of {id}")
     }
 
     /// Half way through, the upload looks abandoned to all but its lock. False if it was refused.
