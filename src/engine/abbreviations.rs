@@ -23,7 +23,8 @@ pub(super) fn start_in(text: &UploadId) -> Option<String> {
 }
 
 /// Whether `start` can only be meant as the start of `id`. If an application names its uploads
-/// itself, `report-1` may be the whole id of an upload that is gone, and `report-12` another upload.
+/// itself, `report-1` may be the whole id of an upload that is gone, and `report-12` another
+/// upload.
 pub(super) fn is_clearly_shortened(start: &str, id: &UploadId) -> bool {
     is_random(id.as_str()) || id.as_str().len() >= start.len() + MIN_LENGTH
 }

@@ -268,8 +268,8 @@ fn is_unchanged(previous: &Finding, now: &Finding) -> bool {
         && (previous.artifact.kind == Kind::Stop || has_same_holders())
 }
 
-/// Returns the event for an artifact that is new or has changed. `previous` is `None` if we were not
-/// tracking the artifact at the previous poll.
+/// Returns the event for an artifact that is new or has changed. `previous` is `None` if we were
+/// not tracking the artifact at the previous poll.
 fn event_for_change(previous: Option<Arc<Finding>>, now: &Arc<Finding>) -> Event {
     let kind = match previous {
         None if now.artifact.kind == Kind::Stop => EventKind::StopRequested,

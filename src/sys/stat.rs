@@ -101,8 +101,8 @@ impl Stat {
         version
     }
 
-    /// Appends [`Stat::version`] to `text`. A listing does this for every entry, and `format!` would
-    /// take several times as long.
+    /// Appends [`Stat::version`] to `text`. A listing does this for every entry, and `format!`
+    /// would take several times as long.
     pub fn append_version(&self, text: &mut String) {
         let ((seconds, nanos), mut digits) = (self.exact_time, itoa::Buffer::new());
         text.push_str(digits.format(self.id.inode));

@@ -224,8 +224,8 @@ impl Replica {
         }
         match reply.status.as_u16() {
             404 | 410 => Ok(Answer::NotFound),
-            // A locked upload gets an empty 200 from older Java servers, 500 from tusd, and 503 from
-            // tuspyserver. A request that is interrupted gets 400, or a proxy's 408 or 502.
+            // A locked upload gets an empty 200 from older Java servers, 500 from tusd, and 503
+            // from tuspyserver. A request that is interrupted gets 400, or a proxy's 408 or 502.
             200 | 400 | 408 | 409 | 423 | 429 | 500 | 502..=504 => {
                 Ok(Answer::Refused(Refused(Some(reply.status))))
             }

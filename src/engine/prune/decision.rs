@@ -50,7 +50,8 @@ fn decide_by_the_listing(rule: PruneRule, status: &UploadStatus) -> Option<Resul
         return Some(Err(error.clone()));
     }
     let Some(upload) = &status.upload else { return Some(Ok(Decision::GONE)) };
-    // The listing has no details of an upload that an earlier prune has left under a temporary name.
+    // The listing has no details of an upload that an earlier prune has left under a temporary
+    // name.
     if upload.is_set_aside() {
         return None;
     }

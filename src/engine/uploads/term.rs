@@ -107,8 +107,8 @@ fn could_start_a_random_id(text: &str) -> bool {
 }
 
 /// Returns `text` in a form that does not depend on how it was typed. Letter case, the encoding of
-/// accents, and the kind of space, dash or quote make no difference. For example, a Mac sends `é` as
-/// two characters, and puts a narrow space into the names of screenshots.
+/// accents, and the kind of space, dash or quote make no difference. For example, a Mac sends `é`
+/// as two characters, and puts a narrow space into the names of screenshots.
 pub(crate) fn normalize(text: &str) -> String {
     let folded = if text.is_ascii() {
         text.to_ascii_lowercase()

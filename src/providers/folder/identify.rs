@@ -15,8 +15,8 @@ use crate::sys::host::why_servers_may_be_unseen;
 use crate::sys::{FolderPath, FolderSample};
 
 /// Looks for an info file of `server` that has the id of its own name. `id_in` reads the id from an
-/// info file, whose name ends with `suffix`. An id can contain slashes, so the id also shows how far
-/// above the file the store's folder is.
+/// info file, whose name ends with `suffix`. An id can contain slashes, so the id also shows how
+/// far above the file the store's folder is.
 pub fn sign_in_an_info(
     folder: &FolderSample,
     (server, suffix): (&str, &str),

@@ -200,9 +200,9 @@ impl Root {
         Artifact::new(name, evidence, self.clock.earliest())
     }
 
-    /// Like [`Root::open_for_locks`], but fails if the upload folder is no longer the folder that we
-    /// identified. That happens when its volume is mounted or unmounted, and the identity then says
-    /// nothing about the new folder.
+    /// Like [`Root::open_for_locks`], but fails if the upload folder is no longer the folder that
+    /// we identified. That happens when its volume is mounted or unmounted, and the identity then
+    /// says nothing about the new folder.
     pub(super) fn open_if_unchanged(self: &Arc<Self>) -> Result<Arc<Folders>> {
         let folders = self.open_for_locks()?;
         let now = folders.uploads().and_then(|it| it.folder.stat_as_opened()).ok().map(|it| it.id);

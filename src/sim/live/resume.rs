@@ -130,8 +130,8 @@ impl Handover<'_> {
         })
     }
 
-    /// Repeats HEAD and PATCH until bytes are acknowledged, as a tus client does. Returns the offset
-    /// at which it wrote, or `None` if the replica does not know the upload.
+    /// Repeats HEAD and PATCH until bytes are acknowledged, as a tus client does. Returns the
+    /// offset at which it wrote, or `None` if the replica does not know the upload.
     async fn resume(&self) -> Result<Option<u64>> {
         let Self { stage, upload, .. } = *self;
         loop {

@@ -112,7 +112,8 @@ pub(super) fn identify(
         .or_else(|| locks.iter().find_map(|lock| other_kind_in_use(root, lock)));
 }
 
-/// Reads the entries in a `sample` of the lock folder, and returns the locks that servers have made.
+/// Reads the entries in a `sample` of the lock folder, and returns the locks that servers have
+/// made.
 fn server_locks(folders: &Arc<Folders>, sample: &FolderSample) -> Vec<Artifact> {
     let Ok(locks) = folders.locks() else { return Vec::new() };
     let artifacts = sample.names().filter_map(|name| entry::read(&locks, name));

@@ -242,8 +242,8 @@ fn touch_unless_shared(locks: &OpenFolder, id: &UploadId, lock_file: &File) -> i
     Ok(())
 }
 
-/// Opens the upload's lock file, if it is a file and a hold has a lock on it. Returns `None` on SMB,
-/// where a process can have the file open only once.
+/// Opens the upload's lock file, if it is a file and a hold has a lock on it. Returns `None` on
+/// SMB, where a process can have the file open only once.
 fn open_if_a_hold_has_it(locks: &OpenFolder, id: &UploadId) -> io::Result<Option<File>> {
     let is_a_file =
         found(locks.folder.stat(id.as_str()))?.is_some_and(|it| it.file_type == FileType::File);
