@@ -5,7 +5,7 @@ use crate::store::{Flag, Setting, SettingKind, Settings};
 /// The `--server-user` setting, which names the user that the servers run as.
 pub const SERVER_USER: Setting = Setting {
     flags: &[Flag::global(
-        "The servers' user on disk: a name, uid or uid:gid [default: the owner of uploads/]",
+        "The servers' user on disk: a name, uid or uid:gid [default: the owner of their files]",
     )],
     is_repeated: true,
     ..Setting::new("server_user", SettingKind::Text("USER"))
