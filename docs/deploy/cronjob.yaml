@@ -16,7 +16,7 @@ spec:
           automountServiceAccountToken: false
           containers:
             - name: tuslock
-              image: tuslock:0.1.0
+              image: tuslock:0.2.0
               # The servers run in other pods. --other-hosts says so, even if the config file has same_host for a sidecar.
               args: ["sweep", "--other-hosts", "--json", "--deadline", "4m", "--max-delete", "50000"]
               envFrom:

@@ -14,7 +14,7 @@
   path: /spec/template/spec/containers/-
   value:
     name: tuslock
-    image: tuslock:0.1.0
+    image: tuslock:0.2.0
     args: ["serve", "--listen", ":9747", "--sweep-every", "5m", "--max-delete", "50000"]
     ports:
       - {name: tuslock, containerPort: 9747}
