@@ -17,7 +17,7 @@ use tokio::time::{Instant, Interval, MissedTickBehavior, interval};
 use super::Finding;
 use super::scan::artifacts;
 use super::uploads::{UploadStatus, silent_failures};
-use crate::lock::{Kind, Mode, Timestamp, UploadId};
+use crate::lock::{Evidence, Kind, Mode, Timestamp, UploadId};
 use crate::store::{Depth, Result, View};
 
 /// The pause between two searches for silent failures. Each search lists the whole bucket.
@@ -47,7 +47,8 @@ pub struct Poll {
 pub struct Event {
     /// What happened.
     pub kind: EventKind,
-    /// The artifact as it is now. For a released lock, the artifact as it was last seen.
+    /// The artifact as it is now. For a released lock, the artifact as it was last seen. The
+    /// request URI and the version of a server's lease may be left out.
     pub finding: Arc<Finding>,
 }
 
@@ -85,6 +86,21 @@ impl EventKind {
 
 /// A finding that is ordered and looked up by the name of its artifact.
 struct ByName(Arc<Finding>);
+
+impl ByName {
+    /// Leaves out what no event needs, since a watcher may keep very many leases. The holder id
+    /// alone shows whether a server's lease has changed hands.
+    fn new(mut finding: Finding) -> Self {
+        if finding.verdict.has_holder
+            && let Evidence::Lease(lease) = &mut finding.artifact.evidence
+            && lease.holder.is_some()
+            && lease.owner_list.is_none()
+        {
+            (lease.request_uri, finding.artifact.version) = (None, String::new());
+        }
+        Self(finding.into())
+    }
+}
 
 impl Borrow<str> for ByName {
     fn borrow(&self) -> &str {
@@ -210,11 +226,11 @@ impl Watcher {
                 match self.tracked.get(name) {
                     Some(ByName(previous)) if is_unchanged(previous, &finding) => {
                         self.tracked.remove(name);
-                        self.unchanged.insert(ByName(finding.into()));
+                        self.unchanged.insert(ByName::new(finding));
                     }
                     // A listing can have a name twice, if its entry is replaced meanwhile.
                     None if !is_tracked(&finding) || self.unchanged.contains(name) => {}
-                    _ => _ = changed.replace(ByName(finding.into())),
+                    _ => _ = changed.replace(ByName::new(finding)),
                 }
             }
         }
