@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use crate::cli::each_store::Runs;
 use crate::cli::failure::{Exit, Failure};
-use crate::cli::present::json::{ArtifactRecord, Counts, Summary, UploadFields};
+use crate::cli::present::json::{ArtifactRecord, Counts, UploadFields};
 use crate::cli::present::{Column, Line, List, count, rows, uploads};
 use crate::engine::{Finding, ScanCounts};
 use crate::lock::{LocksSeen, Span, State, Upload};
