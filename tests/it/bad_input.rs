@@ -104,3 +104,12 @@ async fn the_library_refuses_a_setting_or_a_value_that_no_provider_has() {
         assert!(error.to_string().contains(named), "{error}");
     }
 }
+
+#[tokio::test]
+async fn a_secret_in_an_endpoint_is_refused_and_not_repeated() {
+    for login in ["dummy-token", "ana:dummy-token"] {
+        let ls = tuslock(&format!("ls -s s3://uploads --endpoint http://{login}@127.0.0.1:9"));
+        let ran = ls.run().await.exits(2).on_stderr("secrets belong in the environment");
+        assert!(!ran.stderr.contains("dummy-token"));
+    }
+}

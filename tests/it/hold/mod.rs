@@ -386,3 +386,13 @@ async fn what_a_killed_hold_left_does_not_hide_a_servers_kernel_lock() {
     assert_eq!(server.release().await.unwrap(), Ok(()));
     releasing.finish().await.exits(0);
 }
+
+#[tokio::test]
+async fn a_file_that_only_has_the_name_of_a_mutex_is_not_broken() {
+    let site = Site::new(Backend::Lease).await;
+    let name = format!("locks/{}.mutex", id(1));
+    fs::write(site.path(&name), "notes").unwrap();
+    site.backdate(&name, secs(600));
+    site.run(&format!("hold {} --wait 0s -- true", id(1))).await;
+    assert_eq!(fs::read_to_string(site.path(&name)).unwrap(), "notes");
+}

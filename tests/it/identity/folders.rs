@@ -3,6 +3,8 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
+use tuslock::store::{Address, ErrorKind, Options};
+
 use super::{at, gauge, identity, run};
 use crate::hold::Holder;
 use crate::serve::Sidecar;
@@ -180,4 +182,23 @@ async fn one_info_file_is_found_among_many_data_files() {
     }
     Planted::abandoned("a").plant(&site).await;
     run(&site.address, "hold a --same-host -- true").await.exits(0);
+}
+
+#[tokio::test]
+async fn a_folder_that_was_replaced_gives_no_answer_about_an_upload() {
+    let site = Site::new(Backend::Tusd).await;
+    let upload = Planted::abandoned(id(1).as_str()).plant(&site).await;
+    let address: Address = site.address.parse().unwrap();
+    let store = address.open(&Options::default()).await.unwrap();
+    fs::rename(site.path("locks"), site.scratch("volume")).unwrap();
+    fs::create_dir(site.path("locks")).unwrap();
+    assert_eq!(store.inspect(&upload).await.unwrap_err().kind(), ErrorKind::NotAStore);
+}
+
+#[tokio::test]
+async fn the_settings_of_an_application_are_no_sign_of_tusd() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("appsettings.json"), r#"{"Storage": {"Type": "disk"}}"#).unwrap();
+    let ran = run(folder.path().to_str().unwrap(), "ls").await;
+    assert!(!(ran.stdout + &ran.stderr).contains("embeds tusd"));
 }
