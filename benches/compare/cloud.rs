@@ -64,6 +64,12 @@ pub async fn s3(server: &str) {
     fill(&near, SWEPT, expired).await;
     let ours = on_store("sweep --json --lock-age 0s", &store, &far.endpoint).time;
     assert!(near.snapshot().await.is_empty());
+    // A store that ignores conditions on DELETE needs the mutex and a swap to guard a removal.
+    let needed = if server == "minio" { 7.0 } else { 2.0 };
+    let job = format!("sweep, 1,000 leases on {server} 20 ms away");
+    let requests = far.count(|_| true) as f64 / SWEPT as f64;
+    let figures = format!("{requests:.2} requests a lease");
+    report(&job, &figures, &format!("{needed}, and a few for the store"), requests < needed + 0.1);
 
     fill(&near, SWEPT, expired).await;
     let (one_by_one, started) = (Raw::s3(&far.endpoint, prefix), Instant::now());
@@ -73,12 +79,7 @@ pub async fn s3(server: &str) {
     }
     let theirs = started.elapsed();
     assert!(near.snapshot().await.is_empty());
-    compare(
-        &format!("sweep, 1,000 leases on {server} 20 ms away"),
-        "one GET and DELETE at a time",
-        &[(ours, theirs)],
-        0.1,
-    );
+    compare(&job, "one GET and DELETE at a time", &[(ours, theirs)], needed / 20.0);
 }
 
 pub async fn azure() {
