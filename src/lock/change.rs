@@ -88,7 +88,7 @@ pub enum Refusal {
     #[error("the request was cancelled")]
     Cancelled,
     /// Taking the lock would interrupt a healthy request, and the operator has not agreed to that.
-    #[error("a healthy request has the lock, and interrupting it was not confirmed")]
+    #[error("the lock's holder may be working, and interrupting it was not confirmed")]
     NotConfirmed,
     /// We held the lock, but another process wrote the upload all the same. The text describes that
     /// process.

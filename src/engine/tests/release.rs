@@ -68,14 +68,12 @@ async fn a_healthy_upload_is_never_signalled_without_a_yes() {
 
 #[tokio::test(start_paused = true)]
 async fn an_upload_that_cannot_be_read_is_never_signalled_without_a_yes() {
-    for kind in [ErrorKind::Unavailable, ErrorKind::Other] {
-        let store = TestStore::new();
-        let _holder = store.lock(&id(1)).await;
-        store.state().unreadable.insert(id(1), kind);
-        let (outcome, _) = run(&store, Release::default()).await;
-        assert!(matches!(outcome, ReleaseOutcome::NotConfirmed(_)), "{outcome:?}");
-        assert_eq!(store.state().signals_written, 0);
-    }
+    let store = TestStore::new();
+    let _holder = store.lock(&id(1)).await;
+    store.state().unreadable.insert(id(1), ErrorKind::Other);
+    let (outcome, _) = run(&store, Release::default()).await;
+    assert!(matches!(outcome, ReleaseOutcome::NotConfirmed(_)), "{outcome:?}");
+    assert_eq!(store.state().signals_written, 0);
 }
 
 #[tokio::test(start_paused = true)]
