@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashMap};
 use futures::TryStreamExt;
 
 use super::scan::ids_of_locks;
-use crate::lock::{UploadId, is_random, is_uuid, lower_case_hex};
+use crate::lock::{MIN_RANDOM_LENGTH, UploadId, is_random, is_uuid, lower_case_hex};
 use crate::store::{Batches, ErrorKind, Result, View};
 
 /// The shortest start of an id that we accept in place of the id. `watch` shows this many bytes.
@@ -19,14 +19,22 @@ const MAX_MATCHES: usize = 5;
 /// whole id as servers generate them.
 pub(super) fn start_in(text: &UploadId) -> Option<String> {
     let start = lower_case_hex(text.as_str().trim_end_matches(['…', '.']));
-    (start.len() >= MIN_LENGTH && !is_uuid(&start)).then_some(start)
+    (start.len() >= MIN_LENGTH && !start.rsplit('/').next().is_some_and(is_uuid)).then_some(start)
 }
 
-/// Whether `start` can only be meant as the start of `id`. If an application names its uploads
-/// itself, `report-1` may be the whole id of an upload that is gone, and `report-12` another
-/// upload.
+/// Whether `start` can only be meant as the start of `id`. That needs a cut inside a random name, or
+/// inside a long word. Otherwise `start` may be the whole id of an upload that is gone, as
+/// `report-1` is beside `report-12` and `report-1-appendix`.
 pub(super) fn is_clearly_shortened(start: &str, id: &UploadId) -> bool {
-    is_random(id.as_str()) || id.as_str().len() >= start.len() + MIN_LENGTH
+    let Some(rest) = id.as_str().strip_prefix(start) else { return false };
+    let name = id.as_str().rsplit('/').next().unwrap_or_default();
+    let Some(given) = name.len().checked_sub(rest.len()) else { return false };
+    let is_word = |text: &str| text.chars().all(char::is_alphanumeric);
+    // On S3, tusd adds a `+` and a second id to its random id.
+    let is_generated = name.split('+').next().is_some_and(is_uuid);
+    is_generated
+        || is_random(name) && given < MIN_RANDOM_LENGTH
+        || rest.get(..MIN_LENGTH).is_some_and(is_word)
 }
 
 /// Returns the ids that begin with each of the `starts`. We look among the uploads, and then among

@@ -9,7 +9,7 @@ use uuid::Uuid;
 /// `.mutex`, the longest suffix that we add to an id.
 const MAX_ID_BYTES: usize = 249;
 /// A random id has at least this many characters.
-const MIN_RANDOM_LENGTH: usize = 32;
+pub(crate) const MIN_RANDOM_LENGTH: usize = 32;
 
 /// An upload's id, as it is written on storage. The id is safe to use in a path or an object key,
 /// because none of its segments is empty, `.` or `..`.
@@ -84,7 +84,7 @@ pub(crate) fn is_uuid(text: &str) -> bool {
 }
 
 /// Whether `id`, after any folders, starts with random hex digits, as the ids that servers generate
-/// do. The start of such an id is never another upload's whole id.
+/// do.
 pub(crate) fn is_random(id: &str) -> bool {
     let name = id.rsplit('/').next().unwrap_or(id);
     name.get(..MIN_RANDOM_LENGTH).is_some_and(is_hex)

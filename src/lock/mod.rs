@@ -38,7 +38,7 @@ pub(crate) use connection::{Group, Pairing, Trace, Traffic};
 pub use diagnosis::{Diagnosis, Trouble, Work};
 pub(crate) use diagnosis::{Snapshot, diagnose, ends_implausibly_late};
 pub use id::{InvalidId, UploadId};
-pub(crate) use id::{is_random, is_uuid, lower_case_hex, lower_case_uuid};
+pub(crate) use id::{MIN_RANDOM_LENGTH, is_random, is_uuid, lower_case_hex, lower_case_uuid};
 pub use identity::{Fact, Identity, Known, Locking, LocksSeen, MissingEvidence, Remedy, ThisHost};
 pub(crate) use identity::{RequestsSeen, ServersKeptOut, UploadsRead};
 pub(crate) use lease::{Damage, Lease};

@@ -7,6 +7,10 @@ async fn a_whole_id_that_is_gone_does_not_name_its_neighbour() {
     let uuid = "0f8fad5b-d9cb-469f-a165-70867728950e";
     for (stored, text, is_its_start) in [
         ("acme-report-12", "acme-report-1", false),
+        ("acme-report-1-appendix", "acme-report-1", false),
+        (&format!("acme/{uuid}-thumb"), &format!("acme/{uuid}"), false),
+        (&format!("acme/{uuid}-thumb"), "acme/0f8fad5b", true),
+        (&format!("tenant-12/{uuid}"), "tenant-1", false),
         ("100000012", "10000001", false),
         ("01ARZ3NDEKTSV4RRFFQ69G5FAV", "01ARZ3ND", true),
         (uuid, &uuid[..8], true),
