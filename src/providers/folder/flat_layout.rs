@@ -5,7 +5,7 @@ use std::io;
 
 use super::{OpenFolder, Record, Shape, UploadLayout};
 use crate::lock::{InfoDamage, Upload, UploadId, judge, name};
-use crate::sys::{Folder, Stat};
+use crate::sys::{FileType, Folder, Stat};
 
 /// An [`UploadLayout`] without subfolders. The servers tuspyserver and tusdotnet use this layout.
 pub struct FlatLayout {
@@ -51,7 +51,9 @@ impl UploadLayout for FlatLayout {
     }
 
     fn made_by_server(&self, uploads: &OpenFolder, _: Option<&UploadId>) -> io::Result<Vec<Stat>> {
-        uploads.sample_of_files(|name| self.shape.suffixes().any(|suffix| name.ends_with(suffix)))
+        uploads.sample(FileType::File, |name| {
+            self.shape.suffixes().any(|suffix| name.ends_with(suffix))
+        })
     }
 }
 

@@ -51,13 +51,17 @@ impl OpenFolder {
         path.strip_prefix(&self.prefix).unwrap_or(path)
     }
 
-    /// Returns the regular files among the first entries that have a name which the server gives.
-    pub fn sample_of_files(&self, is_the_servers: impl Fn(&str) -> bool) -> io::Result<Vec<Stat>> {
+    /// Returns those of the first entries that have this type, and a name which the server gives.
+    pub fn sample(
+        &self,
+        file_type: FileType,
+        is_the_servers: impl Fn(&str) -> bool,
+    ) -> io::Result<Vec<Stat>> {
         let names = self.folder.names()?.take(OWNERS_SAMPLED).flatten();
         let names =
             names.filter_map(|name| name.into_string().ok()).filter(|it| is_the_servers(it));
         let stats = names.filter_map(|name| self.folder.stat(&name).ok());
-        Ok(stats.filter(|stat| stat.file_type == FileType::File).collect())
+        Ok(stats.filter(|stat| stat.file_type == file_type).collect())
     }
 
     /// Looks up `path`, which is relative to `self`. `self` must be the upload folder or the lock

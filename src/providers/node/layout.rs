@@ -70,7 +70,12 @@ impl UploadLayout for NodeLayout {
     }
 
     fn made_by_server(&self, uploads: &OpenFolder, _: Option<&UploadId>) -> io::Result<Vec<Stat>> {
-        uploads.sample_of_files(|name| name.ends_with(INFO))
+        // The infos may be in a database, and the ids may put every upload into a subfolder.
+        let files = uploads.sample(FileType::File, |name| name.ends_with(INFO) || is_uuid(name))?;
+        if files.is_empty() {
+            return uploads.sample(FileType::Folder, |name| !name.starts_with('.'));
+        }
+        Ok(files)
     }
 
     fn id_of(&self, entry: &Entry) -> Option<UploadId> {

@@ -122,7 +122,7 @@ impl UploadLayout for TusdLayout {
             made.extend(stat(base));
         }
         if made.is_empty() {
-            return parent.sample_of_files(|name| name.ends_with(".info"));
+            return parent.sample(FileType::File, |name| name.ends_with(".info"));
         }
         Ok(made)
     }
