@@ -393,6 +393,6 @@ async fn a_file_that_only_has_the_name_of_a_mutex_is_not_broken() {
     let name = format!("locks/{}.mutex", id(1));
     fs::write(site.path(&name), "notes").unwrap();
     site.backdate(&name, secs(600));
-    site.run(&format!("hold {} --wait 0s -- true", id(1))).await;
+    site.run(&format!("hold {} --wait 0s -- true", id(1))).await.on_stderr("is not a mutex");
     assert_eq!(fs::read_to_string(site.path(&name)).unwrap(), "notes");
 }

@@ -43,7 +43,9 @@ impl<'a> Mutex<'a> {
                 return Ok(None);
             }
             if found(is_a_mutex(locks, &name, &stat))? == Some(false) {
-                return Ok(None);
+                return Err(io::Error::other(format!(
+                    "{name} is in the way, and is not a mutex; move it out of the lock folder"
+                )));
             }
             remove_abandoned(locks, id, &stat.version())?;
         }
