@@ -60,10 +60,9 @@ impl StopSignals for SignalFiles {
     }
 
     async fn remove_signal(&self, id: &UploadId) -> Result<()> {
-        self.store
-            .on_lock(id, "remove the stop signal of", self.change(remove_file))
-            .await
-            .map(drop)
+        self.store.on_lock(id, "remove the stop signal of", self.change(remove_file)).await?;
+        // Otherwise the signal is still in the folder that we can no longer reach.
+        self.store.check_is_unchanged().await
     }
 }
 

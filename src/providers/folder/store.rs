@@ -87,6 +87,12 @@ impl FolderStore {
             .await
     }
 
+    /// Fails if the store's folder was replaced or unmounted since we opened it.
+    pub async fn check_is_unchanged(&self) -> Result<()> {
+        let root = self.root.clone();
+        self.worker.run(move || root.open_if_unchanged().map(drop)).await
+    }
+
     /// Runs `work` on a worker thread, for an operation on the files of the upload `id`. An error
     /// is reported as "cannot `verb` ID in FOLDER".
     pub async fn on_upload<T: Send + 'static>(
