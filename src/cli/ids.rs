@@ -2,7 +2,7 @@
 //! stdin.
 
 use std::collections::HashSet;
-use std::io::Read;
+use std::io::{IsTerminal, Read};
 
 use super::failure::Failure;
 use super::present::printable;
@@ -48,7 +48,7 @@ impl IdLines {
     /// Prints each of `ids` that has not been printed before, and flushes stdout.
     pub fn print<'a>(&mut self, ui: &Ui, ids: impl IntoIterator<Item = &'a UploadId>) {
         // A pipe needs the exact id, but a terminal must not obey its invisible characters.
-        let is_a_terminal = ui.width().is_some();
+        let is_a_terminal = std::io::stdout().is_terminal();
         for id in ids {
             if self.printed.insert(id.clone()) {
                 let id = if is_a_terminal { printable(id.as_str()) } else { id.as_str().into() };
