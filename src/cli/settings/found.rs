@@ -91,12 +91,11 @@ impl Found {
         self.spec.as_ref().filter(|spec| spec.address.folder().is_some())
     }
 
-    /// Whether the store may have one of the uploads that the `ids` name. If the search fails, the
-    /// command goes on with this store, and reports the cause.
-    async fn may_have_one_of(&self, ids: &[String]) -> bool {
-        let Some(spec) = self.folder() else { return false };
-        let resolve = async { engine::resolve_all(&spec.view().await?, ids).await };
-        resolve.await.map_or(true, |uploads| uploads.iter().any(|upload| upload.is_found))
+    /// Whether the store has one of the uploads that the `ids` name. `None` if the search failed.
+    async fn has_one_of(&self, ids: &[String]) -> Option<bool> {
+        let Some(spec) = self.folder() else { return Some(false) };
+        let uploads = engine::resolve_all(&spec.view().await.ok()?, ids).await.ok()?;
+        Some(uploads.iter().any(|upload| upload.is_found))
     }
 }
 
@@ -142,7 +141,7 @@ impl Context {
             return Err(no_store(&others));
         }
         if usable.len() + others.len() > 1 && !usage.ids.is_empty() {
-            usable = with_the_uploads(usable, usage.ids).await?;
+            usable = with_the_uploads(&self.ui, usable, usage.ids).await?;
         }
         // A job in cron that has lost its store must not work on another one in silence.
         let warn = if usage.changes { Ui::warn_even_if_quiet } else { Ui::warn };
@@ -181,21 +180,33 @@ impl Context {
     }
 }
 
-/// Keeps the `stores` that have one of the uploads. Fails if there is no such store.
-async fn with_the_uploads(stores: Vec<Found>, ids: &[String]) -> Result<Vec<Found>, Failure> {
-    let has_one = join_all(stores.iter().map(|store| store.may_have_one_of(ids))).await;
-    if !has_one.contains(&true) {
+/// Keeps the `stores` that have one of the uploads. If there is none, keeps those that could not be
+/// searched, so that the command reports the cause. Fails if no store is left.
+async fn with_the_uploads(
+    ui: &Ui,
+    stores: Vec<Found>,
+    ids: &[String],
+) -> Result<Vec<Found>, Failure> {
+    let answers = join_all(stores.iter().map(|store| store.has_one_of(ids))).await;
+    if answers.iter().all(|answer| *answer == Some(false)) {
         let message = format!("no store was named, and that upload is not in {}", listed(&stores));
         return Err(Failure::usage(
             message,
             "give --store. tuslock stores lists the stores, and tuslock uploads TEXT finds an upload by its name",
         ));
     }
-    Ok(stores
-        .into_iter()
-        .zip(has_one)
-        .filter_map(|(store, has_one)| has_one.then_some(store))
-        .collect())
+    let wanted = answers.contains(&Some(true)).then_some(true);
+    let mut kept = Vec::new();
+    for (store, answer) in stores.into_iter().zip(answers) {
+        if answer == wanted {
+            kept.push(store);
+        } else if answer.is_none() {
+            ui.warn_even_if_quiet(&format!(
+                "tuslock leaves out {store}, which it could not search"
+            ));
+        }
+    }
+    Ok(kept)
 }
 
 /// Whether `found` is the same folder as `other`.
