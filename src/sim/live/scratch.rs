@@ -87,7 +87,8 @@ impl Stage<'_> {
         // A wrong server could name a customer's upload. Ours is empty, and has an unusual length.
         let url = replica.endpoint().url_of(&upload.path);
         let left_alone = |error: Error| {
-            error.with_hint(format!("tuslock could not check that {url} is the upload that it has created, so it has left that upload alone"))
+            let advice = error.hint().map(|hint| format!("{hint}. ")).unwrap_or_default();
+            error.with_hint(format!("{advice}tuslock could not check that it has created {url}, so it has left that upload alone"))
         };
         let is_found = match replica.head(&upload.path, timeout).await.map_err(left_alone)? {
             Answer::Done(it) if (it.offset, it.length) != (0, Some(length)) => {
