@@ -162,7 +162,10 @@ pub(super) fn no_such_upload(view: &View, id: &UploadId, near: &[UploadId]) -> E
     let message = format!("there is no upload {id} in {}", view.profile().name);
     let near: Vec<_> = near.iter().map(UploadId::as_str).collect();
     let advice = match near.as_slice() {
-        [] => "give the whole id, or the first 8 characters of a random one. tuslock uploads finds it".into(),
+        [] => {
+            "give the whole id, or the first 8 characters of a random one. tuslock uploads finds it"
+                .into()
+        }
         _ => format!("did you mean {}?", near.join(" or ")),
     };
     Error::new(ErrorKind::Invalid, message).with_hint(format!("nothing was changed; {advice}"))

@@ -246,7 +246,11 @@ impl Prune {
         }
         for (start, ids) in abbreviations::ids_starting_with(view, starts).await? {
             // An id that is gone can still have a lock, or be the start of another tenant's id.
-            let is_shortened = |id: &&UploadId| is_random(id.as_str()) && id.as_str() != start && abbreviations::is_clearly_shortened(&start, id);
+            let is_shortened = |id: &&UploadId| {
+                is_random(id.as_str())
+                    && id.as_str() != start
+                    && abbreviations::is_clearly_shortened(&start, id)
+            };
             if let Some(id) = ids.first().filter(is_shortened) {
                 let message =
                     format!("prune takes only whole ids, and {start} is the start of {id}");
