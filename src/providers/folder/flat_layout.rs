@@ -51,9 +51,11 @@ impl UploadLayout for FlatLayout {
     }
 
     fn made_by_server(&self, uploads: &OpenFolder, _: Option<&UploadId>) -> io::Result<Vec<Stat>> {
-        uploads.sample(FileType::File, |name| {
-            self.shape.suffixes().any(|suffix| name.ends_with(suffix))
-        })
+        let is_part_of_an_upload = |name: &str| {
+            let has_beside_it = |suffix| uploads.folder.stat(&format!("{name}{suffix}")).is_ok();
+            self.shape.suffixes().any(|suffix| name.ends_with(suffix) || has_beside_it(suffix))
+        };
+        uploads.sample(FileType::File, is_part_of_an_upload)
     }
 }
 
