@@ -124,11 +124,11 @@ async fn a_stop_signal_hands_over(backend: Backend) {
         assert_eq!(first.check(), Ok(()));
         first.release().await.unwrap()
     };
-    let (released, second) =
-        in_time(async { tokio::join!(drain, waiter.lock(&upload, &cancel)) }).await;
+    let take_over = async { waiter.lock(&upload, &cancel).await.unwrap().unwrap() };
+    let (released, second) = in_time(async { tokio::join!(drain, take_over) }).await;
     assert_eq!(released, Ok(()));
     assert!(!site.has(&format!("{upload}.stop")).await, "the new holder would be interrupted");
-    assert_eq!(second.unwrap().unwrap().release().await.unwrap(), Ok(()));
+    assert_eq!(second.release().await.unwrap(), Ok(()));
     site.assert_empty().await;
 }
 
