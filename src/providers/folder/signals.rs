@@ -71,7 +71,14 @@ fn write_file(folder: &Folder, name: &str) -> io::Result<()> {
     match folder.create_file(name) {
         Err(error) if has_errno(&error, &[Errno::EEXIST]) => match found(folder.touch_entry(name))?
         {
-            Some(()) => Ok(()),
+            Some(()) => {
+                // An NFS client remembers that a name is missing until the folder's time changes.
+                // The signal may have been created too soon after another change to move that time.
+                if !folder.is_local() {
+                    folder.touch_entry(".").ok();
+                }
+                Ok(())
+            }
             // Another process has just removed the signal, so create it again.
             None => folder.create_file(name).map(drop),
         },
