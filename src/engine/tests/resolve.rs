@@ -19,7 +19,8 @@ async fn a_whole_id_that_is_gone_does_not_name_its_neighbour() {
         let store = TestStore::new();
         store.receive(&UploadId::new(stored).unwrap(), 1);
         let resolved = resolve_one(&store.open(), text).await.unwrap();
-        assert_eq!(resolved.id.as_str(), if is_its_start { stored } else { text });
+        assert_eq!(resolved.id.as_str() == stored, is_its_start, "{text} beside {stored}");
+        assert_eq!(resolved.is_found, is_its_start, "{text} beside {stored}");
     }
 }
 
