@@ -98,6 +98,8 @@ impl ByName {
         {
             (lease.request_uri, finding.artifact.version) = (None, String::new());
         }
+        // Unlike the result of `format!`, a copy has no spare capacity.
+        finding.verdict.reason = finding.verdict.reason.as_str().into();
         Self(finding.into())
     }
 }
