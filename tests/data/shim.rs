@@ -3,6 +3,7 @@
 //! - `CRASH_AT=N` kills it before its Nth change.
 //! - `STOP_BEFORE=NAME` stops it before it first removes or renames the entry `NAME`. A `*` at the
 //!   start of `NAME` stands for any text.
+//! - `STOP_BEFORE_LOCKING=NAME` stops it before it first calls `flock` on the file `NAME`.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
@@ -19,10 +20,10 @@ unsafe extern "C" {
     safe fn raise(signal: c_int) -> c_int;
 }
 
-fn stop_if_it_is_awaited(entry: &CStr) {
-    let is_awaited = std::env::var("STOP_BEFORE").is_ok_and(|name| match name.strip_prefix('*') {
-        Some(suffix) => entry.to_bytes().ends_with(suffix.as_bytes()),
-        None => entry.to_bytes() == name.as_bytes(),
+fn stop_if_named_by(variable: &str, entry: &[u8]) {
+    let is_awaited = std::env::var(variable).is_ok_and(|name| match name.strip_prefix('*') {
+        Some(suffix) => entry.ends_with(suffix.as_bytes()),
+        None => entry == name.as_bytes(),
     });
     if is_awaited && !HAS_STOPPED.swap(true, Ordering::SeqCst) {
         raise(SIGSTOP);
@@ -37,7 +38,7 @@ macro_rules! step {
                 raise(SIGKILL);
             }
             // SAFETY: the caller passes a C string.
-            $(stop_if_it_is_awaited(unsafe { CStr::from_ptr($entry) });)?
+            $(stop_if_named_by("STOP_BEFORE", unsafe { CStr::from_ptr($entry) }.to_bytes());)?
             // SAFETY: the next symbol of this name is libc's, which has this signature.
             unsafe {
                 let real = dlsym(RTLD_NEXT, concat!(stringify!($name), "\0").as_ptr().cast());
@@ -52,3 +53,15 @@ step!(unlinkat(folder: c_int, name: *const c_char, flags: c_int) removes name);
 step!(renameat(folder: c_int, name: *const c_char, to_folder: c_int, to_name: *const c_char) removes name);
 // It follows each creation of a file or folder, before anything is written there.
 step!(fchmod(entry: c_int, mode: c_uint));
+
+#[unsafe(no_mangle)]
+extern "C" fn flock(file: c_int, operation: c_int) -> c_int {
+    let path = std::fs::read_link(format!("/proc/self/fd/{file}")).unwrap_or_default();
+    let name = path.file_name().unwrap_or_default();
+    stop_if_named_by("STOP_BEFORE_LOCKING", name.as_encoded_bytes());
+    // SAFETY: the next symbol of this name is libc's, which has this signature.
+    unsafe {
+        let real = dlsym(RTLD_NEXT, c"flock".as_ptr());
+        std::mem::transmute::<_, extern "C" fn(c_int, c_int) -> c_int>(real)(file, operation)
+    }
+}

@@ -135,6 +135,23 @@ async fn a_hold_leaves_a_dead_pid_to_the_tusd_that_is_taking_it_over() {
 }
 
 #[tokio::test]
+async fn a_takeover_that_left_the_files_time_unchanged_is_not_taken_over_again() {
+    let (site, id) = with_a_stale_lock(Backend::Tusd).await;
+    let lock = site.path(site.lock_name(&id));
+    let hold = site.tuslock(&format!("hold {id} --same-host --wait 300ms -- true"));
+    let hold = hold.pause_before_locking(&lock_file_name(&site, &id)).await;
+
+    // With a coarse clock, two writes in quick succession get the same time.
+    let modified = lock.metadata().unwrap().modified().unwrap();
+    let live_pid = format!("{}\n", std::process::id());
+    fs::write(&lock, &live_pid).unwrap();
+    File::open(&lock).unwrap().set_modified(modified).unwrap();
+
+    hold.resume().await.exits(124);
+    assert_eq!(fs::read_to_string(&lock).unwrap(), live_pid);
+}
+
+#[tokio::test]
 async fn a_mutex_that_a_server_has_just_broken_and_retaken_stays() {
     for has_a_stale_lease in [false, true] {
         let site = Site::new(Backend::Lease).await;

@@ -21,7 +21,7 @@ static SHIM: LazyLock<PathBuf> = LazyLock::new(|| {
     shim
 });
 
-/// The binary, stopped between its last check and a removal.
+/// The binary, stopped between a check and the change that the check allowed.
 pub struct Paused(Running);
 
 impl Tuslock {
@@ -33,7 +33,16 @@ impl Tuslock {
     /// Runs the command until it is about to remove or rename the entry `name`. A `*` at the start
     /// of `name` stands for any text.
     pub async fn pause_before(self, name: &str) -> Paused {
-        let running = self.env("LD_PRELOAD", &*SHIM).env("STOP_BEFORE", name).start();
+        self.pause("STOP_BEFORE", name).await
+    }
+
+    /// Runs the command until it is about to call `flock` on the file `name`.
+    pub async fn pause_before_locking(self, name: &str) -> Paused {
+        self.pause("STOP_BEFORE_LOCKING", name).await
+    }
+
+    async fn pause(self, variable: &str, name: &str) -> Paused {
+        let running = self.env("LD_PRELOAD", &*SHIM).env(variable, name).start();
         let process = procfs::process::Process::new(running.0.id().unwrap() as i32).unwrap();
         let state = || process.stat().unwrap().state;
         eventually("the pause", async || matches!(state(), 'T' | 'Z')).await;
