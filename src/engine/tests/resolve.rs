@@ -1,6 +1,13 @@
 use super::store::TestStore;
 use crate::engine::{excerpt, resolve_one};
-use crate::lock::UploadId;
+use crate::lock::{SpelledId, UploadId};
+use crate::store::Server;
+
+/// A server whose ids may contain folders, as tusd's do.
+const WITH_FOLDERS: Server = Server {
+    spelling: |pasted| SpelledId { on_storage: pasted.stem.into(), as_written: pasted.stem },
+    ..Server::PLAIN
+};
 
 #[tokio::test(start_paused = true)]
 async fn a_whole_id_that_is_gone_does_not_name_its_neighbour() {
@@ -16,11 +23,11 @@ async fn a_whole_id_that_is_gone_does_not_name_its_neighbour() {
         (uuid, &uuid[..8], true),
         (uuid, &uuid[..35], true),
     ] {
-        let store = TestStore::new();
+        let mut store = TestStore::new();
+        store.profile.server = &WITH_FOLDERS;
         store.receive(&UploadId::new(stored).unwrap(), 1);
         let resolved = resolve_one(&store.open(), text).await.unwrap();
-        assert_eq!(resolved.id.as_str() == stored, is_its_start, "{text} beside {stored}");
-        assert_eq!(resolved.is_found, is_its_start, "{text} beside {stored}");
+        assert_eq!(resolved.id.as_str(), if is_its_start { stored } else { text });
     }
 }
 
