@@ -63,10 +63,14 @@ impl Soak {
     /// service refuses to overwrite one that is leased.
     async fn keep_leaving_blobs(&self) {
         let Raw::Azure(container, prefix) = &self.site.raw else { return };
-        while self.goes_on() {
-            for upload in 0..UPLOADS * 4 {
-                let name = format!("{prefix}{}", self.site.lock_name(&id(upload)));
-                container.blob_client(name).put_block_blob("lock").await.ok();
+        for round in (0..).take_while(|_| self.goes_on()) {
+            // Every ten minutes Azurite frees the deleted blobs, and meanwhile it answers nothing.
+            // After very many blobs that takes minutes, so a long run leaves fewer.
+            if self.removals.get() < AZURE_REMOVALS || round % 30 == 0 {
+                for upload in 0..UPLOADS * 4 {
+                    let name = format!("{prefix}{}", self.site.lock_name(&id(upload)));
+                    container.blob_client(name).put_block_blob("lock").await.ok();
+                }
             }
             sleep(secs(2)).await;
         }
