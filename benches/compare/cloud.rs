@@ -53,8 +53,8 @@ pub async fn s3(server: &str) {
     report(
         &format!("sweep, 10,000 young leases on {server}"),
         &format!("{gets} GETs"),
-        "none",
-        gets == 0,
+        "one, which identifies the server",
+        gets <= 1,
     );
 
     let far =
@@ -64,8 +64,9 @@ pub async fn s3(server: &str) {
     fill(&near, SWEPT, expired).await;
     let ours = on_store("sweep --json --lock-age 0s", &store, &far.endpoint).time;
     assert!(near.snapshot().await.is_empty());
-    // A store that ignores conditions on DELETE needs the mutex and a swap to guard a removal.
-    let needed = if server == "minio" { 7.0 } else { 2.0 };
+    // If a store ignores conditions on DELETE, a removal also needs a look at the upload, the mutex
+    // and a swap.
+    let needed = if server == "minio" { 8.0 } else { 2.0 };
     let job = format!("sweep, 1,000 leases on {server} 20 ms away");
     let requests = far.count(|_| true) as f64 / SWEPT as f64;
     let figures = format!("{requests:.2} requests a lease");
@@ -106,8 +107,8 @@ pub async fn azure() {
     report(
         "ls, 10,000 blobs on azurite",
         &format!("{pages} pages and {others} other requests"),
-        "none for a blob",
-        others == 0,
+        "one other, which identifies the server",
+        others <= 1,
     );
 }
 
