@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 
-use super::in_time;
+use super::{LONGEST_WAIT, in_time};
 
 pub struct Tuslock(pub Command);
 
@@ -68,7 +68,9 @@ impl Tuslock {
     }
 
     pub fn start(mut self) -> Running {
-        Running(self.0.spawn().unwrap())
+        let args: Vec<_> = self.0.as_std().get_args().collect();
+        let args = format!("{args:?}");
+        Running(self.0.spawn().unwrap(), args)
     }
 
     pub async fn run(self) -> Ran {
@@ -83,7 +85,8 @@ impl Tuslock {
     }
 }
 
-pub struct Running(pub Child);
+/// A process, and its arguments for the message of a failure.
+pub struct Running(pub Child, String);
 
 impl Running {
     fn pid(&self) -> Pid {
@@ -115,7 +118,8 @@ impl Running {
     }
 
     pub async fn finish(self) -> Ran {
-        let output = in_time(self.0.wait_with_output()).await.unwrap();
+        let ended = tokio::time::timeout(LONGEST_WAIT, self.0.wait_with_output()).await;
+        let output = ended.unwrap_or_else(|_| panic!("{} never ended", self.1)).unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Ran { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
     }

@@ -113,7 +113,9 @@ pub async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {
     }
 }
 
+const LONGEST_WAIT: Duration = Duration::from_secs(120);
+
 /// Awaits what must end, so that a failure does not hang.
 pub async fn in_time<T>(future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(secs(120), future).await.expect("it never ended")
+    tokio::time::timeout(LONGEST_WAIT, future).await.expect("it never ended")
 }
