@@ -30,7 +30,8 @@ pub struct Artifact {
     pub written_at: Option<Timestamp>,
     /// When the entry was read, by our clock or the store's clock, whichever is earlier.
     pub seen_at: Timestamp,
-    /// A text that changes whenever the entry is rewritten or replaced, like an ETag.
+    /// A text that changes when the entry is rewritten or replaced, like an ETag. A file can keep its
+    /// version through two changes in one tick of the clock, so also compare the `evidence`.
     pub version: String,
     /// Whether the entry is the extra kernel lock of an operator's hold. A hold can take such a
     /// lock in addition to its lease.

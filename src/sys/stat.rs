@@ -94,7 +94,8 @@ impl Stat {
         self.id == other.id
     }
 
-    /// Returns text that changes whenever the entry is modified or replaced.
+    /// Returns the inode number and the modification time as text. It changes when the entry is
+    /// modified or replaced, unless that happens in the same tick of the clock as the last change.
     pub fn version(&self) -> String {
         let mut version = String::with_capacity(USUAL_VERSION_BYTES);
         self.append_version(&mut version);

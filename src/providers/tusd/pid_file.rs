@@ -153,8 +153,8 @@ impl PidFiles {
         let Evidence::Pid(dead_pid, _) = dead.evidence else { return Ok(None) };
         // Keep other tuslock processes away from this file until we return.
         let Some(_entry_lock) = folder.lock_entry(name)? else { return Ok(None) };
-        // The version alone does not show another takeover. That keeps the inode, and with a coarse
-        // clock it can keep the file's time too.
+        // The version alone does not show another takeover. A takeover keeps the inode, and with a
+        // coarse clock it can keep the file's time too.
         if entry::read(parent, name).is_none_or(|fresh| fresh.evidence != dead.evidence) {
             return Ok(None);
         }
