@@ -42,7 +42,7 @@ use self::interrupt::Interrupt;
 use self::settings::StoreFlags;
 use self::term::Streams;
 use crate::store::Registry;
-use crate::sys::hand_over_lock_files;
+use crate::sys::hand_over_open_files;
 
 /// The stack size of the command's thread. It equals the usual stack size of a main thread.
 const COMMAND_STACK_BYTES: usize = 8 << 20;
@@ -164,9 +164,9 @@ fn run(cli: Cli, registry: Registry) -> io::Result<Exit> {
     });
     context.ui.give_the_screen_back();
     context.ui.streams().deliver_messages();
-    // Closing a file can block if its mount hangs. So pass any lock files that are still open to a
-    // child process, which then blocks instead of us.
-    hand_over_lock_files();
+    // Closing a file can block if its mount hangs. So pass any files that are still open to a child
+    // process, which then blocks instead of us.
+    hand_over_open_files();
     if has_ended {
         runtime.shutdown_background();
     } else {

@@ -78,6 +78,9 @@ pub(super) struct Grant {
 /// background. Call [`Guard::release`] instead to learn whether the release worked.
 pub struct Guard {
     id: UploadId,
+    /// The lock's open files, which the background task shares. They must be dropped before `end`,
+    /// so this field comes first. The last reference then goes on one of the store's threads, where
+    /// closing a file on a hung mount blocks nobody.
     files: Vec<Arc<File>>,
     health: watch::Receiver<Health>,
     alarm: Alarm,
@@ -257,12 +260,15 @@ impl Guard {
     /// Releases the lock. Retries while another process holds the mutex that protects changes to
     /// the lock. Returns a refusal if the lock was no longer ours.
     pub async fn release(self) -> Outcome {
+        drop(self.files);
         drop(self.end);
         self.heartbeat.await?
     }
 
-    /// Stops renewing the lock, but does not release it. This imitates a crash of the holder.
+    /// Stops renewing the lock, but does not release it. This imitates a crash of the holder. On a
+    /// shared mount, a kernel lock may end a moment after this returns.
     pub async fn abandon(self) {
+        drop(self.files);
         self.heartbeat.abort();
         self.heartbeat.await.ok();
     }

@@ -1,6 +1,7 @@
 //! Access to Linux: folders, mounts, processes and sockets.
 
 mod acl;
+mod closing;
 pub mod descriptors;
 mod errors;
 mod file_lease;
@@ -14,10 +15,10 @@ mod stat;
 mod worker;
 
 pub use self::acl::permissions_of;
+pub use self::closing::{drop_elsewhere, hand_over_open_files};
 pub use self::errors::{cannot_open, found, has_errno, unless_stale, unless_taken};
 pub use self::file_lease::{FileLease, TIME_TO_OPEN, is_open_elsewhere};
 pub use self::folder::{Folder, FolderPath, Names, Open, set_mark};
-pub use self::lock_files::hand_over_lock_files;
 pub use self::mount::{Family, LOCAL_LOCK_OPTIONS, Mount, absolute};
 pub use self::record_lock::{RecordLock, Region, Sharing};
 pub use self::sample::FolderSample;

@@ -6,7 +6,9 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
 use futures::{StreamExt, TryFutureExt, TryStreamExt, stream};
+use scopeguard::ScopeGuard;
 
+use super::drop_elsewhere;
 use crate::error::{Batches, Error, ErrorKind, Result};
 use crate::lock::Span;
 
@@ -87,6 +89,7 @@ impl Worker {
         work: impl FnOnce(&Job) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         if self.stuck_threads() >= MAX_STUCK_THREADS {
+            drop_elsewhere(work);
             let message =
                 format!("{} has still not answered {MAX_STUCK_THREADS} earlier calls", self.path);
             let error = Error::new(ErrorKind::Unavailable, message);
@@ -166,14 +169,23 @@ impl Worker {
         let worker = self.clone();
         // Each step moves the iterator to a worker thread. The thread returns the batches that it
         // listed, together with the iterator for the next step.
-        let list_more = move |mut entries: L| {
+        let list_more = move |paused| {
             let worker = worker.clone();
-            let list = move || Ok(list_for_a_while(&mut entries)?.map(|it| (it, entries)));
+            let list = move || {
+                let mut entries = ScopeGuard::into_inner(paused);
+                Ok(list_for_a_while(&mut entries)?.map(|batches| (batches, pause(entries))))
+            };
             async move { worker.run(list).await }
         };
-        let listed = stream::try_unfold(entries, list_more);
+        let listed = stream::try_unfold(pause(entries), list_more);
         listed.map_ok(|batches| stream::iter(batches).map(Ok)).try_flatten().boxed()
     }
+}
+
+/// Keeps a listing between two steps. If the scan is dropped then, for example after a timeout, the
+/// listing is closed on another thread.
+fn pause<L: Send + 'static>(entries: L) -> ScopeGuard<L, fn(L)> {
+    scopeguard::guard(entries, drop_elsewhere)
 }
 
 /// Takes entries from the listing for about [`LISTING_TIME`]. Returns at least one batch, which may
@@ -203,6 +215,7 @@ fn list_for_a_while<E>(
 mod tests {
 
     use std::sync::mpsc;
+    use std::thread;
 
     use super::*;
 
@@ -225,6 +238,11 @@ mod tests {
         }
         let error = open().run(|| Ok(())).await.unwrap_err();
         assert_eq!(error.to_string(), "/mnt/hung has still not answered 32 earlier calls");
+        // The refused work may own a file, whose closing would hang too.
+        let (closed_on, thread_id) = mpsc::channel();
+        let file = scopeguard::guard((), move |()| closed_on.send(thread::current().id()).unwrap());
+        open().run(move || Ok(file)).await.map(drop).unwrap_err();
+        assert_ne!(thread_id.recv().unwrap(), thread::current().id());
         let other_mount = Worker::new("/mnt/sound", Duration::from_secs(10));
         other_mount.run(|| Ok(())).await.unwrap();
 

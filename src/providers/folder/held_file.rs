@@ -10,7 +10,7 @@ use super::{FolderStore, OpenFolder};
 use crate::error::Outcome;
 use crate::lock::{Refusal, UploadId, name};
 use crate::store::HeldLock;
-use crate::sys::{Stat, found};
+use crate::sys::{Stat, drop_elsewhere, found};
 
 /// The files of a lock that we have taken. `locks` is the folder that contains the lock.
 pub trait HeldFile: Send + Sync + 'static {
@@ -60,6 +60,17 @@ struct FileLock {
     id: UploadId,
     /// `None` once the lock has been released.
     file: Option<Arc<dyn HeldFile>>,
+}
+
+impl Drop for FileLock {
+    /// Closes the files of a lock that was not released. On a shared mount, another thread does it.
+    fn drop(&mut self) {
+        let root = &self.store.root;
+        let is_local = root.locks.mount.is_local() && root.uploads.mount.is_local();
+        if !is_local && let Some(file) = self.file.take() {
+            drop_elsewhere(file);
+        }
+    }
 }
 
 #[async_trait]

@@ -39,11 +39,11 @@ impl Folder {
     /// Puts `file` in an `Arc`. Use this for a file that must stay open because we have a kernel
     /// lock on it.
     ///
-    /// On a shared mount, also adds the file to this process's list of open lock files. That list
-    /// is used by [`Folder::turn_to_lock`], and when the process exits.
+    /// On SMB, also adds the file to this process's list of open lock files, which
+    /// [`Folder::turn_to_lock`] uses.
     pub fn keep_open(&self, file: File) -> io::Result<Arc<File>> {
         let file = Arc::new(file);
-        if self.family != Family::Local {
+        if self.family == Family::Smb {
             lock_files::register(Stat::at(&file, "", FROM_CACHE)?.id, &file);
         }
         Ok(file)

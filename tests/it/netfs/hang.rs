@@ -9,6 +9,14 @@ use crate::support::{Backend, Site, eventually, id, shell};
 on_mounts!([nfs3, nfs41, smb3]: every_command_ends_when_the_mount_hangs);
 
 async fn every_command_ends_when_the_mount_hangs() {
+    // Here `ls` prints more than its pipe takes, so it stays in the middle of its listing.
+    let large = Site::new(Backend::Lease).await;
+    for n in 0..3000 {
+        plant_stale(&large, &id(n)).await;
+    }
+    let mut listing = large.tuslock("ls --json --timeout 10s").start();
+    assert_ne!(listing.read_line().await, "");
+
     let site = Site::new(Backend::Disk).await;
     plant_stale(&site, &id(9)).await;
     for n in [1, 2] {
@@ -40,8 +48,10 @@ async fn every_command_ends_when_the_mount_hangs() {
         let code = if command.starts_with("doctor") { 5 } else { 1 };
         assert_eq!(ran.code, Some(code), "{command}: {ran:?}");
     });
-    let (_, lost, refused) = tokio::join!(join_all(others), running.outlive(), waiting.finish());
+    let (_, lost, refused, listed) =
+        tokio::join!(join_all(others), running.outlive(), waiting.finish(), listing.finish());
     lost.exits(125);
+    listed.exits(1).on_stderr("did not answer");
     assert_eq!(refused.exits(1).stdout, "");
     shell("ip link set to-b up").run().await.exits(0);
 }

@@ -1,0 +1,54 @@
+//! Closes files without waiting for a mount that may hang.
+//!
+//! On a shared mount, the last `close` of a file or of a folder's listing waits for the file server.
+//! So that `close` must not run on a thread that still has to report the timeout. It must not run
+//! during our exit either, because a process that waits there cannot even be killed.
+
+use std::os::fd::RawFd;
+use std::process::{Command, Stdio};
+use std::{mem, thread};
+
+use nix::libc;
+use procfs::ProcResult;
+use procfs::process::{FDTarget, Process};
+
+use super::Mount;
+
+/// Drops `value` on a new thread, and does not wait for that. Use this for a value that may own an
+/// open file on a shared mount. If no thread can be started, the value is dropped on this thread.
+pub fn drop_elsewhere<T: Send + 'static>(value: T) {
+    thread::Builder::new().spawn(|| drop(value)).ok();
+}
+
+/// Passes the files that we still have open on shared mounts to a child process, which closes them
+/// just after this process has ended. If a mount hangs, the child then waits instead of us. Call
+/// this just before the process exits.
+pub fn hand_over_open_files() {
+    let files = files_on_shared_mounts().unwrap_or_default();
+    if files.is_empty() {
+        return;
+    }
+    files.into_iter().for_each(let_children_inherit);
+    // `cat` ends when its input closes. We never close that pipe, so only our exit does.
+    let mut child = Command::new("cat");
+    child.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+    mem::forget(child.spawn());
+}
+
+/// Lists the descriptors of our files and folders on mounts that are not local. This asks only the
+/// kernel, and no file server.
+fn files_on_shared_mounts() -> ProcResult<Vec<RawFd>> {
+    // The mounts on `/dev` and `/proc` do not count as local, but they have no file server.
+    let may_be_shared = |target: &FDTarget| matches!(target, FDTarget::Path(path) if !path.starts_with("/dev") && !path.starts_with("/proc"));
+    let is_shared = |fd: &RawFd| Mount::of_opened(fd, "self").is_some_and(|it| !it.is_local());
+    let open = Process::myself()?.fd()?.flatten();
+    let files = open.filter(|file| file.fd > libc::STDERR_FILENO && may_be_shared(&file.target));
+    Ok(files.map(|file| file.fd).filter(is_shared).collect())
+}
+
+/// Clears the close-on-exec flag of `fd`. Does nothing if its owner has closed it in the meantime.
+#[expect(unsafe_code, reason = "nix and rustix accept only a descriptor that we own or borrow")]
+fn let_children_inherit(fd: RawFd) {
+    // SAFETY: This command takes no pointer, and it neither opens nor closes a descriptor.
+    unsafe { libc::fcntl(fd, libc::F_SETFD, 0) };
+}
