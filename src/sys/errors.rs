@@ -7,8 +7,8 @@ use nix::errno::Errno;
 
 use crate::error::{Error, ErrorKind};
 
-/// The maximum number of attempts to read an entry that another client keeps replacing.
-const TRIES_WHILE_STALE: usize = 3;
+/// The maximum number of attempts to use an entry that another client keeps replacing.
+const TRIES_WHILE_STALE: usize = 5;
 
 /// Turns the error `ENOENT` (no such entry) into `None`.
 pub fn found<T>(result: io::Result<T>) -> io::Result<Option<T>> {
@@ -26,19 +26,19 @@ pub fn unless_taken<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Calls `read`, and tries again a few times if it fails with `ESTALE` ("stale file handle").
+/// Calls `work`, and tries again a few times if it fails with `ESTALE` ("stale file handle").
 ///
 /// On a network mount, an open file gives `ESTALE` after another host has replaced or removed the
-/// file. The error does not say whether the file was replaced or removed, so `read` must open the
+/// file. The error does not say whether the file was replaced or removed, so `work` must open the
 /// file by its name each time.
-pub fn unless_stale<T>(read: impl Fn() -> io::Result<T>) -> io::Result<T> {
+pub(super) fn retry_while_stale<T>(work: impl Fn() -> io::Result<T>) -> io::Result<T> {
     for _ in 1..TRIES_WHILE_STALE {
-        match read() {
+        match work() {
             Err(error) if has_errno(&error, &[Errno::ESTALE]) => {}
             result => return result,
         }
     }
-    read()
+    work()
 }
 
 /// Whether `error` is an operating system error with one of the codes in `errnos`.

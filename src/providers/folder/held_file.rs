@@ -5,12 +5,13 @@ use std::io;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use nix::errno::Errno;
 
 use super::{FolderStore, OpenFolder};
 use crate::error::Outcome;
 use crate::lock::{Refusal, UploadId, name};
 use crate::store::HeldLock;
-use crate::sys::{Stat, drop_elsewhere, found};
+use crate::sys::{Stat, drop_elsewhere, found, has_errno};
 
 /// The files of a lock that we have taken. `locks` is the folder that contains the lock.
 pub trait HeldFile: Send + Sync + 'static {
@@ -43,6 +44,17 @@ impl HeldFile for CreatedFile {
             locks.folder.unlink(locks.name_of(&name::lock(id)))?;
         }
         Ok(is_ours)
+    }
+}
+
+/// Refuses with `Busy` if an attempt to take a lock file has failed with `ESTALE`. On NFS, that error
+/// means that a server on another host has deleted the file during our attempt.
+pub fn busy_if_deleted<T>(
+    attempt: io::Result<Result<T, Refusal>>,
+) -> io::Result<Result<T, Refusal>> {
+    match attempt {
+        Err(error) if has_errno(&error, &[Errno::ESTALE]) => Ok(Err(Refusal::Busy)),
+        attempt => attempt,
     }
 }
 

@@ -28,7 +28,7 @@ mod writers;
 
 pub use self::diagnostics::{check_mount, trouble_in, try_on_scratch};
 pub use self::flat_layout::FlatLayout;
-pub use self::held_file::{CreatedFile, HeldFile};
+pub use self::held_file::{CreatedFile, HeldFile, busy_if_deleted};
 pub use self::identify::{sign_in_an_info, weak_sign};
 pub use self::open_folder::OpenFolder;
 pub use self::parts::{Entries, LockFiles, LockFolder, Parts, UploadLayout};

@@ -31,7 +31,7 @@ pub fn read(locks: &OpenFolder, name: &str, read_lock: ReadLock) -> Option<Artif
             }
         }
     };
-    found(read())
+    found(locks.folder.unless_stale(name, read))
         .unwrap_or_else(|cause| Some(root.unreadable(name, &cause).of(id.clone(), kind, None)))
 }
 

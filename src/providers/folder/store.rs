@@ -274,7 +274,9 @@ impl LockStore for FolderStore {
             tracing::debug!("remove {path:?}");
             let removal = folders.locks().and_then(|top| {
                 let parent = top.parent_of(path)?;
-                folders.root.lock_files.remove(&parent, parent.name_of(path), permit)
+                let name = parent.name_of(path);
+                let remove = || folders.root.lock_files.remove(&parent, name, permit);
+                parent.folder.unless_stale(name, remove)
             });
             Ok(found(removal)?.unwrap_or(Removal::Gone.into()))
         };

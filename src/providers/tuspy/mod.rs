@@ -8,7 +8,7 @@ mod provider;
 pub use self::provider::Tuspy;
 use super::folder::{
     self, FileRemoval, FlatLayout, FolderStore, Folders, LockFiles, LockFolder, OpenFolder, Parts,
-    Shape, single_lock_file,
+    Shape, busy_if_deleted, single_lock_file,
 };
 use crate::lock::{Artifact, Known, Locking, MissingEvidence, Permit, UploadId, name};
 use crate::store::{
@@ -82,8 +82,9 @@ impl LockFiles for FlockFiles {
         id: &UploadId,
         taker: Taker,
     ) -> Outcome<Box<dyn HeldLock>> {
-        let taken =
-            store.on_lock(id, "lock", move |locks, id| flock::acquire(locks, id, taker)).await?;
+        let taken = store
+            .on_lock(id, "lock", move |locks, id| busy_if_deleted(flock::acquire(locks, id, taker)))
+            .await?;
         Ok(taken
             .ok_or_else(|| Error::useless_hold(Unlocked::NoFolder.into()))?
             .map(|flock| store.held_lock(id, flock)))

@@ -11,6 +11,7 @@
 //!
 //! On a local disk, the extra work for these guarantees is skipped.
 
+mod cached_names;
 mod changes;
 mod locking;
 mod names;
@@ -29,13 +30,13 @@ use nix::errno::Errno;
 use nix::fcntl::{self, OFlag, OpenHow, ResolveFlag};
 use nix::sys::stat::Mode;
 use nix::sys::statvfs;
-use nix::unistd;
 use rustix::fs::AtFlags;
 
 pub use self::changes::set_mark;
 pub use self::names::Names;
+use super::errors::retry_while_stale;
 use super::mount::{Family, Mount};
-use super::{FileType, Region, Stat, found, has_errno, unless_stale};
+use super::{FileType, Region, Stat, found, has_errno};
 
 /// The flags that we add whenever we open an entry in a folder. They prevent `open` from following
 /// a symbolic link and from blocking on a FIFO.
@@ -128,22 +129,6 @@ impl Folder {
         self.family == Family::Local
     }
 
-    /// Runs `find`, an operation on the entry `name`. If that fails with "not found" on SMB,
-    /// refreshes the client's cache and runs `find` again, because the cached answer may be
-    /// outdated.
-    fn look_up<T>(&self, name: &str, find: impl Fn() -> io::Result<T>) -> io::Result<T> {
-        match find() {
-            Err(error) if self.family == Family::Smb && has_errno(&error, &[Errno::ENOENT]) => {
-                // The SMB client caches "not found" for a second, but skips that cache for a name
-                // that is about to be created. So we try to create `name` as a hard link to this
-                // folder. That always fails and creates nothing, but it refreshes the name.
-                unistd::linkat(&self.fd, ".", &self.fd, name, fcntl::AtFlags::empty()).ok();
-                find()
-            }
-            found => found,
-        }
-    }
-
     /// Opens the entry `name` with `flags` and [`SAFE_OPEN_FLAGS`], and returns its descriptor.
     fn open_at(&self, name: &str, flags: OFlag) -> io::Result<OwnedFd> {
         let mode = Mode::from_bits_truncate(0o666);
@@ -217,6 +202,12 @@ impl Folder {
         self.open_file(name, OFlag::O_RDONLY | OFlag::O_APPEND)
     }
 
+    /// Opens the file that has the name `name` now, for a read that decides who has a lock.
+    pub fn open_latest(&self, name: &str) -> io::Result<File> {
+        self.forget_a_replaced_file(name);
+        self.open_with_own_handle(name)
+    }
+
     /// Whether a read may return the old version of a file that has been replaced. This happens on
     /// SMB while another process on this host has the old version open.
     pub fn may_show_a_replaced_file(&self) -> bool {
@@ -242,7 +233,7 @@ impl Folder {
         name: &str,
         limit: usize,
     ) -> io::Result<(Stat, Option<Vec<u8>>)> {
-        unless_stale(|| {
+        self.unless_stale(name, || {
             let file = match open(self, name) {
                 // The entry is a symbolic link (`ELOOP`), or a socket or device (`ENXIO`).
                 Err(error) if has_errno(&error, &[Errno::ELOOP, Errno::ENXIO]) => {
@@ -290,7 +281,7 @@ impl Folder {
     /// Returns the current attributes of the entry `name`. Does not follow a symbolic link.
     pub fn stat(&self, name: &str) -> io::Result<Stat> {
         let flags = AtFlags::SYMLINK_NOFOLLOW | self.cache_bypass_flags();
-        self.look_up(name, || unless_stale(|| Stat::at(&self.fd, name, flags)))
+        self.look_up(name, || retry_while_stale(|| Stat::at(&self.fd, name, flags)))
     }
 
     /// Returns the current attributes of this folder itself.
@@ -318,8 +309,13 @@ impl Folder {
     /// Whether `name` still refers to `file`. Callers check this because a lock on an unlinked file
     /// does not block anybody.
     pub fn still_names(&self, name: &str, file: &File) -> io::Result<bool> {
-        let opened = self.stat_of_opened(file)?;
-        Ok(found(self.stat(name))?.is_some_and(|named| named.is_same_inode(&opened)))
+        self.forget_a_replaced_file(name);
+        let Some(named) = found(self.stat(name))? else { return Ok(false) };
+        match self.stat_of_opened(file) {
+            // Another host has removed our file.
+            Err(error) if has_errno(&error, &[Errno::ESTALE]) => Ok(false),
+            opened => Ok(named.is_same_inode(&opened?)),
+        }
     }
 
     /// Returns the free and total space of the file system that contains this folder.

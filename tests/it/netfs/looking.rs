@@ -121,7 +121,7 @@ async fn requests_for_a_lease(has_uploads: bool) -> [f64; 3] {
 
 async fn round_trips_stay_few() {
     // On a busy machine evidence and caches age, and a removal takes up to three requests more.
-    for (has_uploads, limits) in [(false, [6.0, 6.0, 17.0]), (true, [10.0, 7.0, 20.0])] {
+    for (has_uploads, limits) in [(false, [6.0, 6.0, 18.0]), (true, [10.0, 7.0, 21.0])] {
         let counts = requests_for_a_lease(has_uploads).await;
         let [cold, warm, sweep] = counts;
         let leases = if has_uploads { "with uploads" } else { "alone" };

@@ -1,15 +1,21 @@
 //! Sweeps against a server that takes leases over and renews them, and holds against each other.
 
-use std::fs;
+use std::fs::{self, File};
 
 use futures::future::join_all;
 use tokio::time::sleep;
+use tuslock::engine::is_locked;
+use tuslock::lock::Refusal;
 
 use super::stand_in::{StandIn, holder_of, plant_stale};
 use crate::support::guest::{OUR_CLIENT, SERVERS_CLIENT, report};
-use crate::support::{Backend, Site, eventually, id, millis, tuslock};
+use crate::support::{Backend, Site, eventually, id, in_time, millis, tuslock};
 
 on_mounts!([nfs3, nfs41, smb3]: a_sweep_removes_no_live_lease);
+on_mounts!([nfs3, nfs41]:
+    a_takeover_by_another_host_is_a_refusal_and_no_error,
+    a_lock_file_that_another_host_keeps_replacing_is_no_error,
+);
 on_mounts!([nfs3, nfs41, smb3_nolease]: a_counter_under_holds_is_exact);
 
 /// So many stale leases must be removed, and so many live ones kept.
@@ -64,6 +70,51 @@ async fn a_sweep_removes_no_live_lease() {
     ));
     assert_eq!(lost, 0);
     assert!(met > 0, "the two never met");
+}
+
+async fn a_takeover_by_another_host_is_a_refusal_and_no_error() {
+    let site = Site::new(Backend::Lease).await;
+    let hosts = [site.open().await, site.open_as_a_server().await];
+    for upload in (0..goal() * 5).map(id) {
+        site.plant_dead_lock(&upload).await;
+        let racers = hosts.iter().cycle().take(4).map(async |host| {
+            loop {
+                match host.try_acquire(&upload).await.unwrap() {
+                    Err(Refusal::Busy) => sleep(millis(1)).await,
+                    outcome => return outcome.ok(),
+                }
+            }
+        });
+        assert_eq!(in_time(join_all(racers)).await.iter().flatten().count(), 1, "{upload}");
+    }
+}
+
+async fn a_lock_file_that_another_host_keeps_replacing_is_no_error() {
+    let site = Site::new(Backend::Fcntl).await;
+    let (store, upload) = (site.open().await, id(1));
+    let path = site.servers_path(site.lock_name(&upload));
+    // A 1.x server creates the lock file for each request, and deletes it afterwards.
+    let server = tokio::task::spawn_blocking(move || {
+        for _ in 0..goal() * 5 {
+            let file = File::options().create(true).append(true).open(&path);
+            if file.as_ref().is_ok_and(|file| file.try_lock().is_ok()) {
+                fs::remove_file(&path).ok();
+            }
+            drop(file);
+            std::thread::sleep(millis(5));
+        }
+    });
+    let operators = (0..3).map(async |_| {
+        while !server.is_finished() {
+            assert_ne!(is_locked(&store, &upload).await.unwrap(), None);
+            if let Ok(mut lock) = store.try_acquire(&upload).await.unwrap() {
+                // The server does not check that it deletes the file that it has locked.
+                lock.release().await.ok();
+            }
+            sleep(millis(2)).await;
+        }
+    });
+    in_time(join_all(operators)).await;
 }
 
 async fn a_counter_under_holds_is_exact() {

@@ -111,7 +111,7 @@ pub(super) fn read(locks: &OpenFolder, id: &UploadId) -> io::Result<Artifact> {
         let file = locks.folder.open_to_read(id.as_str())?;
         read_open(locks, id, &file, Region::WHOLE.find_lock(&file)?)
     };
-    let mut artifact = sys::unless_stale(read)?;
+    let mut artifact = locks.folder.unless_stale(id.as_str(), read)?;
     let lease = lease::look(locks, id).ok();
     let owners = lease.as_ref().map_or(&[][..], Artifact::owners);
     // A hold normally also takes a lease (the lock of 2.x servers), which lists the holds that own

@@ -39,7 +39,8 @@ pub(super) fn read(locks: &OpenFolder, name: &str) -> io::Result<Artifact> {
     if let Some(lease) = read_if_ordinary(locks, name) {
         return Ok(lease);
     }
-    let (artifact, _) = sys::unless_stale(|| read_once(locks, name, Folder::open_to_read))?;
+    let read = || read_once(locks, name, Folder::open_to_read);
+    let (artifact, _) = locks.folder.unless_stale(name, read)?;
     Ok(artifact)
 }
 
@@ -65,13 +66,13 @@ fn with_lease_file(mut folder: Artifact, file: &Stat) -> Artifact {
 /// Reads the lease while we hold the mutex. Also returns the open folder, if the entry is a folder.
 ///
 /// On SMB, readers that open a file in the same way share one handle, which may show a replaced
-/// file. Only the holder of the mutex uses `open_with_own_handle`, so it gets a handle of its own.
+/// file. Only the holder of the mutex uses `open_latest`, so it gets a handle of its own.
 fn read_under_mutex(
     _mutex: &Mutex,
     locks: &OpenFolder,
     name: &str,
 ) -> io::Result<(Artifact, Option<Folder>)> {
-    sys::unless_stale(|| read_once(locks, name, Folder::open_with_own_handle))
+    locks.folder.unless_stale(name, || read_once(locks, name, Folder::open_latest))
 }
 
 /// Makes one attempt to read the lease folder `name`. `open` is used to open the lease file. Also

@@ -15,7 +15,7 @@ use super::provider::DiskMechanism;
 use super::{kernel, lease};
 use crate::error::{Error, ErrorKind, Outcome, Result, return_if_refused};
 use crate::lock::{LeaseIntent, Mode, OwnerChange, Refusal, UploadId};
-use crate::providers::folder::{FolderStore, OpenFolder};
+use crate::providers::folder::{FolderStore, OpenFolder, busy_if_deleted};
 use crate::store::{Applicant, HeldLock, LeaseStore, SharedHolds, Taker, release_with_retries};
 use crate::sys::Sharing;
 
@@ -87,13 +87,14 @@ impl OwnLocks {
         may_use_a_barrier: bool,
     ) -> Outcome<Box<dyn HeldLock>> {
         let store = self.store.clone();
-        let take = move |locks: &OpenFolder, id: &UploadId| match kernel::acquire(
-            locks, id, taker, sharing,
-        ) {
-            Err(_) if barrier::stands(locks, id)? => {
-                Ok(may_use_a_barrier.then(|| store.held_lock(id, Barrier)).ok_or(Refusal::Held))
+        let take = move |locks: &OpenFolder, id: &UploadId| {
+            let attempt = kernel::acquire(locks, id, taker, sharing);
+            match busy_if_deleted(attempt) {
+                Err(_) if barrier::stands(locks, id)? => {
+                    Ok(may_use_a_barrier.then(|| store.held_lock(id, Barrier)).ok_or(Refusal::Held))
+                }
+                taken => Ok(taken?.map(|locked| store.held_lock(id, locked))),
             }
-            taken => Ok(taken?.map(|locked| store.held_lock(id, locked))),
         };
         Ok(self.store.on_new_lock(id, "lock", take).await?.unwrap_or(Err(Refusal::Busy)))
     }
