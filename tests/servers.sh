@@ -165,6 +165,10 @@ TOML
 launch_azurite() {
     local azurite="$tools/npm/node_modules/.bin/azurite-blob"
     [ -x "$azurite" ] || npm install --silent --no-audit --no-fund --prefix "$tools/npm" azurite@3.35
+    # Every 10 minutes, Azurite's garbage collector blocks all requests, for longer than a lease
+    # lasts if many blobs were deleted. No flag turns it off, so we make its interval 10 days.
+    local constants="$tools/npm/node_modules/azurite/dist/src/blob/utils/constants.js"
+    sed -i 's/^\(exports.DEFAULT_GC_INTERVAL_MS = 10\) \* 60 \* 1000;/\1 * 86400000;/' "$constants"
     export AZURE_STORAGE_ACCOUNT=tuslock AZURE_STORAGE_KEY=c2VjcmV0LW9mLW5vLXZhbHVl
     launch "$1" env AZURITE_ACCOUNTS="$AZURE_STORAGE_ACCOUNT:$AZURE_STORAGE_KEY" "$azurite" \
         --blobHost 127.0.0.1 --blobPort "$2" --inMemoryPersistence --disableTelemetry \
