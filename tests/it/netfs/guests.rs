@@ -8,6 +8,16 @@ use crate::support::guest;
 /// These tests count what the whole guest does, so each runs alone and before the others.
 const FIRST: [&str; 2] = ["a_look_takes_no_delegation", "round_trips_stay_few"];
 
+/// These tests have a stand-in server, so each runs alone on SMB. A process that another test starts
+/// shares the stand-in's open files for a moment, and SMB then refuses to replace the lease.
+const ALONE_ON_SMB: [&str; 5] = [
+    "a_reader_on_our_client",
+    "a_release_just_after_our_look",
+    "holds_and_releases_need_no_open_lease",
+    "no_cache_decides_anything",
+    "no_look_breaks_a_renewal",
+];
+
 /// These tests disturb the whole guest, so each runs alone and after the others, in this order.
 const LAST: [&str; 5] = [
     "a_lease_that_is_renewed_under_our_read",
@@ -46,10 +56,12 @@ mounts! {
 fn run_the_tests_of(mount: &str, flavour: &str) {
     let names = tests_of(mount);
     let names = || names.iter().map(String::as_str);
-    let is_alone = |name: &str| FIRST.iter().chain(&LAST).any(|it| name.contains(it));
+    let first = [&FIRST[..], if mount.starts_with("smb") { &ALONE_ON_SMB } else { &[] }].concat();
+    let is_alone = |name: &str| first.iter().chain(&LAST).any(|it| name.contains(it));
     let alone = |test: &str| names().filter(|name| name.contains(test)).collect::<Vec<_>>();
     let together = names().filter(|name| !is_alone(name)).collect();
-    let mut runs = [&FIRST.map(alone)[..], &[together], &LAST.map(alone)].concat();
+    let mut runs: Vec<_> =
+        first.iter().copied().map(alone).chain([together]).chain(LAST.map(alone)).collect();
     runs.retain(|run| !run.is_empty());
     for run in &mut runs {
         run.extend(["--exact", "--ignored", "--nocapture", "--test-threads", "3"]);
