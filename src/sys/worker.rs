@@ -214,6 +214,7 @@ fn list_for_a_while<E>(
 #[cfg(test)]
 mod tests {
 
+    use std::sync::atomic::AtomicUsize;
     use std::sync::mpsc;
     use std::thread;
 
@@ -230,11 +231,13 @@ mod tests {
     #[tokio::test]
     async fn a_hung_mount_gets_no_more_threads_until_it_answers() {
         let open = || Worker::new("/mnt/hung", Duration::from_millis(1));
-        let mut hung_calls = Vec::new();
+        let (mut hung_calls, threads) = (Vec::new(), Arc::new(AtomicUsize::new(0)));
         for _ in 0..MAX_STUCK_THREADS * 2 {
             let (answer, hang) = mpsc::channel::<()>();
             hung_calls.push(answer);
-            open().run(move || Ok(hang.recv())).await.unwrap_err();
+            let threads = threads.clone();
+            let work = move || Ok((threads.fetch_add(1, Ordering::Relaxed), hang.recv()));
+            open().run(work).await.unwrap_err();
         }
         let error = open().run(|| Ok(())).await.unwrap_err();
         assert_eq!(error.to_string(), "/mnt/hung has still not answered 32 earlier calls");
@@ -246,10 +249,11 @@ mod tests {
         let other_mount = Worker::new("/mnt/sound", Duration::from_secs(10));
         other_mount.run(|| Ok(())).await.unwrap();
 
-        let threads = hung_calls.iter().filter(|answer| answer.send(()).is_ok()).count();
-        assert_eq!(threads, MAX_STUCK_THREADS);
-        while open().run(|| Ok(())).await.is_err() {
+        drop(hung_calls);
+        // Each call has a reference to the counter until it has ended or was dropped.
+        while Arc::strong_count(&threads) > 1 || open().run(|| Ok(())).await.is_err() {
             tokio::time::sleep(Duration::from_millis(1)).await;
         }
+        assert_eq!(threads.load(Ordering::Relaxed), MAX_STUCK_THREADS);
     }
 }
