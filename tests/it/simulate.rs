@@ -12,9 +12,13 @@ on_backends!([garage]: conditions_that_are_only_assumed_are_caught);
 async fn clean_run(backend: Backend, scenario: &str) -> serde_json::Value {
     let site = Site::new(backend).await;
     let before = site.names().await;
-    // SeaweedFS makes writers of one key queue for seconds, which a 3 s lease does not outlast.
-    let pace =
-        if backend == Backend::Seaweedfs { "--scale 4 --replicas 3 --duration 15s" } else { "" };
+    let pace = match backend {
+        // SeaweedFS makes writers of one key queue for seconds, which a 3 s lease does not outlast.
+        Backend::Seaweedfs => "--scale 4 --replicas 3 --duration 15s",
+        // Azurite has one thread for all the tests, so one handover can take seconds.
+        Backend::Azurite => "--duration 25s",
+        _ => "",
+    };
     let ran =
         site.run(&format!("simulate --json --seed 1 --scenario {scenario} {pace}")).await.exits(0);
     let summary = ran.record("summary");
