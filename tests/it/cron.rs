@@ -10,6 +10,7 @@ use crate::support::{Backend, Site, eventually, id, now, secs, tuslock};
 
 on_backends!([lease, minio, azurite]: the_cap_is_exact, two_sweeps_at_once_remove_each_lock_once);
 on_backends!([minio, azurite]: the_deadline_ends_a_run_on_a_store_that_hangs, flags_beat_the_environment_which_beats_the_file);
+on_backends!([minio]: a_slow_removal_leaves_its_mutex);
 
 const SWEEP: &str = "sweep --lock-age 0s";
 
@@ -64,7 +65,24 @@ async fn two_sweeps_at_once_remove_each_lock_once(backend: Backend) {
     };
     let (first, second) = tokio::join!(sweep(), sweep());
     assert_eq!(first + second, 60);
-    site.assert_empty().await;
+    let mut left = site.names().await;
+    // A busy machine can make a removal slow, and a slow removal leaves its mutex on MinIO.
+    left.retain(|name| !(backend == Backend::Minio && name.ends_with(".mutex")));
+    assert_eq!(left, [""; 0]);
+}
+
+/// A server may break a mutex after 5 s, and MinIO cannot delete one only if it is still ours.
+async fn a_slow_removal_leaves_its_mutex(backend: Backend) {
+    let site = with_dead_locks(backend, 1).await;
+    let proxy = site.proxy(|request| {
+        if request.method == "PUT" && request.target.contains(".mutex") {
+            Fault::After(Box::pin(tokio::time::sleep(secs(5))))
+        } else {
+            Fault::None
+        }
+    });
+    site.tuslock_at(proxy.await.url(), SWEEP).run().await.exits(0);
+    assert_eq!(site.names().await, [format!("{}.mutex", id(0))]);
 }
 
 #[tokio::test]
