@@ -78,9 +78,9 @@ pub(super) struct Grant {
 /// background. Call [`Guard::release`] instead to learn whether the release worked.
 pub struct Guard {
     id: UploadId,
-    /// The lock's open files, which the background task shares. They must be dropped before `end`,
-    /// so this field comes first. The last reference then goes on one of the store's threads, where
-    /// closing a file on a hung mount blocks nobody.
+    /// The lock's open files, which we share with the background task. Closing a file can block on
+    /// a hung mount, so the store's threads must be the ones that close it. This field therefore
+    /// comes before `end`: we drop our references first, and only then does the release begin.
     files: Vec<Arc<File>>,
     health: watch::Receiver<Health>,
     alarm: Alarm,
