@@ -26,15 +26,21 @@ pub fn unless_taken<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// Calls `work`, and tries again a few times if it fails with `ESTALE` ("stale file handle").
-///
-/// On a network mount, an open file gives `ESTALE` after another host has replaced or removed the
-/// file. The error does not say whether the file was replaced or removed, so `work` must open the
-/// file by its name each time.
-pub(super) fn retry_while_stale<T>(work: impl Fn() -> io::Result<T>) -> io::Result<T> {
+/// Whether `error` is `ESTALE` ("stale file handle"). On a network mount, an open file or folder
+/// gives that error after another host has replaced or removed it.
+pub fn is_stale(error: &io::Error) -> bool {
+    has_errno(error, &[Errno::ESTALE])
+}
+
+/// Calls `work`, and tries again a few times if it fails with `ESTALE` and `may_help` says that
+/// another try may help. `work` must open its file by name each time.
+pub(super) fn retry_while_stale<T>(
+    work: impl Fn() -> io::Result<T>,
+    may_help: impl Fn() -> bool,
+) -> io::Result<T> {
     for _ in 1..TRIES_WHILE_STALE {
         match work() {
-            Err(error) if has_errno(&error, &[Errno::ESTALE]) => {}
+            Err(error) if is_stale(&error) && may_help() => {}
             result => return result,
         }
     }

@@ -9,7 +9,7 @@ use nix::unistd;
 
 use super::Folder;
 use crate::sys::errors::retry_while_stale;
-use crate::sys::{Family, has_errno};
+use crate::sys::{Family, has_errno, is_stale};
 
 impl Folder {
     /// Runs `find`, an operation on the entry `name`. If that fails with "not found" on SMB,
@@ -49,13 +49,9 @@ impl Folder {
     /// replaced or removed the entry meanwhile, so `work` must be safe to repeat.
     ///
     /// While any process on this host has the old file open, an NFS 4 client can go on opening that
-    /// old file. A `stat` makes the client look the name up again.
+    /// old file. A `stat` makes the client look the name up again. If even that `stat` stays stale,
+    /// then this folder itself was replaced, and another try cannot help.
     pub fn unless_stale<T>(&self, name: &str, work: impl Fn() -> io::Result<T>) -> io::Result<T> {
-        let look_up_again = |error: &io::Error| {
-            if has_errno(error, &[Errno::ESTALE]) {
-                self.stat(name).ok();
-            }
-        };
-        retry_while_stale(|| work().inspect_err(look_up_again))
+        retry_while_stale(work, || !self.stat(name).is_err_and(|error| is_stale(&error)))
     }
 }

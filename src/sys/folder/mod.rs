@@ -36,7 +36,7 @@ pub use self::changes::set_mark;
 pub use self::names::Names;
 use super::errors::retry_while_stale;
 use super::mount::{Family, Mount};
-use super::{FileType, Region, Stat, found, has_errno};
+use super::{FileType, Region, Stat, found, has_errno, is_stale};
 
 /// The flags that we add whenever we open an entry in a folder. They prevent `open` from following
 /// a symbolic link and from blocking on a FIFO.
@@ -281,7 +281,7 @@ impl Folder {
     /// Returns the current attributes of the entry `name`. Does not follow a symbolic link.
     pub fn stat(&self, name: &str) -> io::Result<Stat> {
         let flags = AtFlags::SYMLINK_NOFOLLOW | self.cache_bypass_flags();
-        self.look_up(name, || retry_while_stale(|| Stat::at(&self.fd, name, flags)))
+        self.look_up(name, || retry_while_stale(|| Stat::at(&self.fd, name, flags), || true))
     }
 
     /// Returns the current attributes of this folder itself.
@@ -313,7 +313,7 @@ impl Folder {
         let Some(named) = found(self.stat(name))? else { return Ok(false) };
         match self.stat_of_opened(file) {
             // Another host has removed our file.
-            Err(error) if has_errno(&error, &[Errno::ESTALE]) => Ok(false),
+            Err(error) if is_stale(&error) => Ok(false),
             opened => Ok(named.is_same_inode(&opened?)),
         }
     }
