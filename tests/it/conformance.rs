@@ -16,6 +16,7 @@ use tuslock::engine::release::Release;
 use tuslock::engine::sweep::Sweep;
 use tuslock::engine::{self, CancellationToken, Locker, Loss};
 use tuslock::lock::{Kind, Permit, Policy, Refusal, UploadId};
+use tuslock::provider::HeldLock;
 use tuslock::store::{Removal, Store};
 
 use crate::support::{Backend, Site, eventually, id, in_time, millis, secs};
@@ -58,6 +59,23 @@ async fn sweep_if_it_blocks(site: &Site, id: &UploadId) {
     }
 }
 
+/// Lets two racers on each of the `hosts` try to take one lock, and returns the locks that they got.
+pub async fn race_for(id: &UploadId, hosts: [&Arc<Store>; 2]) -> Vec<Box<dyn HeldLock>> {
+    let racers = hosts.into_iter().cycle().take(4).map(|store| {
+        let (store, id) = (store.clone(), id.clone());
+        tokio::spawn(async move {
+            loop {
+                match store.try_acquire(&id).await.unwrap() {
+                    // A busy mutex decides nothing, so such a racer goes again.
+                    Err(Refusal::Busy) => tokio::time::sleep(millis(2)).await,
+                    outcome => return outcome.ok(),
+                }
+            }
+        })
+    });
+    in_time(join_all(racers)).await.into_iter().filter_map(Result::unwrap).collect()
+}
+
 async fn racers_have_one_winner(backend: Backend) {
     let site = Site::new(backend).await;
     let store = site.open().await;
@@ -71,20 +89,7 @@ async fn racers_have_one_winner(backend: Backend) {
             site.plant_dead_lock(&id(round)).await;
             sweep_if_it_blocks(&site, &id(round)).await;
         }
-        let racers = (0..4).map(|racer| {
-            let store = if racer % 2 == 0 { store.clone() } else { servers.clone() };
-            // A busy mutex decides nothing, so such a racer goes again.
-            tokio::spawn(async move {
-                loop {
-                    match store.try_acquire(&id(round)).await.unwrap() {
-                        Err(Refusal::Busy) => tokio::time::sleep(millis(5)).await,
-                        outcome => return outcome.ok(),
-                    }
-                }
-            })
-        });
-        let mut winners: Vec<_> =
-            in_time(join_all(racers)).await.into_iter().filter_map(Result::unwrap).collect();
+        let mut winners = race_for(&id(round), [&store, &servers]).await;
         assert_eq!(winners.len(), 1, "round {round}");
         let released = winners[0].release().await.unwrap();
         assert_eq!(released, Ok(()), "round {round} has left {:?}", site.raw.snapshot().await);

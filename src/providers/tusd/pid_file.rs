@@ -73,7 +73,7 @@ impl PidFiles {
     ) -> io::Result<Result<HeldPidFile, Refusal>> {
         let stand_in = role.map(|role| self.stand_in_for(role)).transpose()?;
         let pid = stand_in.as_ref().map_or(self.our_pid.cast_signed(), |stand_in| stand_in.pid);
-        let created = self.create(parent, id, taker, pid)?;
+        let created = folder::busy_if_deleted(self.create(parent, id, taker, pid))?;
         Ok(created.map(|stat| HeldPidFile { file: CreatedFile(stat), stand_in }))
     }
 

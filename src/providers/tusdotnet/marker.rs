@@ -10,7 +10,7 @@ use std::io;
 
 use super::sidecars;
 use crate::lock::{
-    Artifact, Evidence, Kind, LockReport, Mechanism, OwnerList, Permit, UploadId, name,
+    Artifact, Evidence, Kind, LockReport, Mechanism, OwnerList, Permit, Refusal, UploadId, name,
 };
 use crate::providers::folder::{self, CreatedFile, FileRemoval, OpenFolder, single_lock_file};
 use crate::store::Removal;
@@ -144,8 +144,13 @@ pub(super) fn remove(
 }
 
 /// Takes the lock by creating the marker. Like the server, we never take over an existing marker.
-/// Returns `None` if the marker already exists.
-pub(super) fn create(locks: &OpenFolder, id: &UploadId) -> io::Result<Option<CreatedFile>> {
-    let created = sys::unless_taken(locks.folder.create_file(&name::lock(id)))?;
-    created.map(|file| locks.folder.stat_of(&file).map(CreatedFile)).transpose()
+/// Refuses with `Held` if the marker already exists.
+pub(super) fn create(
+    locks: &OpenFolder,
+    id: &UploadId,
+) -> io::Result<Result<CreatedFile, Refusal>> {
+    Ok(match sys::unless_taken(locks.folder.create_file(&name::lock(id)))? {
+        Some(file) => Ok(CreatedFile(locks.folder.stat_of(&file)?)),
+        None => Err(Refusal::Held),
+    })
 }

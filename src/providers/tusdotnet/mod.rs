@@ -11,7 +11,7 @@ use self::owners::MarkerHolds;
 pub use self::provider::Tusdotnet;
 use super::folder::{
     self, FileRemoval, FlatLayout, FolderSettings, FolderStore, Folders, LockFiles, LockFolder,
-    OpenFolder, Parts, ServerUser, Shape, single_lock_file,
+    OpenFolder, Parts, ServerUser, Shape, busy_if_deleted, single_lock_file,
 };
 use crate::lock::{
     Artifact, Known, Locking, MissingEvidence, Permit, Refusal, Trouble, UploadId, name,
@@ -96,8 +96,9 @@ impl LockFiles for Markers {
         id: &UploadId,
         _taker: Taker,
     ) -> Outcome<Box<dyn HeldLock>> {
-        let created = store.on_lock(id, "lock", marker::create).await?.flatten();
-        Ok(created.map(|file| store.held_lock(id, file)).ok_or(Refusal::Held))
+        let created =
+            store.on_lock(id, "lock", |locks, id| busy_if_deleted(marker::create(locks, id)));
+        Ok(created.await?.unwrap_or(Err(Refusal::Held)).map(|file| store.held_lock(id, file)))
     }
 
     /// Without `--lock-dir` the server may lock in memory or in any other folder. Only a marker in

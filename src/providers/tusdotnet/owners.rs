@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use super::marker;
 use crate::error::Outcome;
 use crate::lock::{Now, OwnerChange, OwnerList, Refusal, UploadId, name};
-use crate::providers::folder::{FolderStore, OpenFolder};
+use crate::providers::folder::{FolderStore, OpenFolder, busy_if_deleted};
 use crate::store::{Applicant, HeldLock, SharedHolds, Taker, return_if_refused};
 use crate::sys::{self, Folder, found};
 
@@ -22,8 +22,9 @@ impl SharedHolds for MarkerHolds {
     /// folder does not exist.
     async fn change_owners(&self, id: &UploadId, change: &OwnerChange) -> Outcome {
         let change = change.clone();
-        let changed =
-            self.0.on_lock(id, "lock", move |locks, id| change_owners(locks, id, &change));
+        let changed = self.0.on_lock(id, "lock", move |locks, id| {
+            busy_if_deleted(change_owners(locks, id, &change))
+        });
         Ok(changed.await?.unwrap_or(Err(Refusal::NotOurs)))
     }
 

@@ -1,13 +1,14 @@
 //! Sweeps against a server that takes leases over and renews them, and holds against each other.
 
 use std::fs::{self, File};
+use std::io::Write;
 
 use futures::future::join_all;
 use tokio::time::sleep;
-use tuslock::engine::is_locked;
-use tuslock::lock::Refusal;
+use tuslock::provider::Evidence;
 
 use super::stand_in::{StandIn, holder_of, plant_stale};
+use crate::conformance::race_for;
 use crate::support::guest::{OUR_CLIENT, SERVERS_CLIENT, report};
 use crate::support::{Backend, Site, eventually, id, in_time, millis, tuslock};
 
@@ -77,44 +78,52 @@ async fn a_takeover_by_another_host_is_a_refusal_and_no_error() {
     let hosts = [site.open().await, site.open_as_a_server().await];
     for upload in (0..goal() * 5).map(id) {
         site.plant_dead_lock(&upload).await;
-        let racers = hosts.iter().cycle().take(4).map(async |host| {
-            loop {
-                match host.try_acquire(&upload).await.unwrap() {
-                    Err(Refusal::Busy) => sleep(millis(1)).await,
-                    outcome => return outcome.ok(),
-                }
-            }
-        });
-        assert_eq!(in_time(join_all(racers)).await.iter().flatten().count(), 1, "{upload}");
+        assert_eq!(race_for(&upload, hosts.each_ref()).await.len(), 1, "{upload}");
     }
 }
 
 async fn a_lock_file_that_another_host_keeps_replacing_is_no_error() {
-    let site = Site::new(Backend::Fcntl).await;
+    for backend in [Backend::Fcntl, Backend::Tuspy, Backend::Tusd, Backend::Tusdotnet] {
+        let site = Site::new(backend).await;
+        let meetings = take_a_lock_file_that_keeps_being_replaced(&site).await;
+        report(&format!("{backend:?}: the server was in the way {meetings} times"));
+        assert!(meetings > 0, "the two never met on {backend:?}");
+    }
+}
+
+/// Keeps reading and taking one lock, and returns how often the server was in the way.
+async fn take_a_lock_file_that_keeps_being_replaced(site: &Site) -> usize {
     let (store, upload) = (site.open().await, id(1));
     let path = site.servers_path(site.lock_name(&upload));
-    // A 1.x server creates the lock file for each request, and deletes it afterwards.
+    // On tusd, the file has a pid that is dead on our host, so we try to take the lock over.
+    let content = if site.backend == Backend::Tusd { "4194305\n" } else { "" };
+    // The server creates the lock file for each request, and deletes it afterwards.
     let server = tokio::task::spawn_blocking(move || {
-        for _ in 0..goal() * 5 {
-            let file = File::options().create(true).append(true).open(&path);
-            if file.as_ref().is_ok_and(|file| file.try_lock().is_ok()) {
+        for _ in 0..goal() * 3 {
+            if let Ok(mut file) = File::options().create(true).append(true).open(&path)
+                && file.try_lock().is_ok()
+            {
+                file.write_all(content.as_bytes()).and_then(|()| file.sync_data()).ok();
+                std::thread::sleep(millis(5));
                 fs::remove_file(&path).ok();
             }
-            drop(file);
             std::thread::sleep(millis(5));
         }
     });
-    let operators = (0..3).map(async |_| {
-        while !server.is_finished() {
-            assert_ne!(is_locked(&store, &upload).await.unwrap(), None);
-            if let Ok(mut lock) = store.try_acquire(&upload).await.unwrap() {
-                // The server does not check that it deletes the file that it has locked.
-                lock.release().await.ok();
-            }
-            sleep(millis(2)).await;
+    let take_and_release = async |_| match store.try_acquire(&upload).await.unwrap() {
+        // The server does not check that it deletes the file that it has locked.
+        Ok(mut lock) => matches!(lock.release().await, Ok(Ok(()))),
+        Err(_) => false,
+    };
+    let mut meetings = 0;
+    while !server.is_finished() {
+        for artifact in store.inspect(&upload).await.unwrap() {
+            assert!(!matches!(artifact.evidence, Evidence::Unreadable(_)), "{artifact:?}");
         }
-    });
-    in_time(join_all(operators)).await;
+        let successes = in_time(join_all((0..3).map(&take_and_release))).await;
+        meetings += usize::from(!successes.contains(&true));
+    }
+    meetings
 }
 
 async fn a_counter_under_holds_is_exact() {
