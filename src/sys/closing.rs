@@ -4,6 +4,7 @@
 //! So that `close` must not run on a thread that still has to report the timeout. It must not run
 //! during our exit either, because a process that waits there cannot even be killed.
 
+use std::cell::LazyCell;
 use std::os::fd::RawFd;
 use std::process::{Command, Stdio};
 use std::{mem, thread};
@@ -12,7 +13,7 @@ use nix::libc;
 use procfs::ProcResult;
 use procfs::process::{FDTarget, Process};
 
-use super::Mount;
+use super::mount::MountTable;
 
 /// Drops `value` on a new thread, and does not wait for that. Use this for a value that may own an
 /// open file on a shared mount. If no thread can be started, the value is dropped on this thread.
@@ -38,12 +39,18 @@ pub fn hand_over_open_files() {
 /// Lists the descriptors of our files and folders on mounts that are not local. This asks only the
 /// kernel, and no file server.
 fn files_on_shared_mounts() -> ProcResult<Vec<RawFd>> {
-    // The mounts on `/dev` and `/proc` do not count as local, but they have no file server.
-    let may_be_shared = |target: &FDTarget| matches!(target, FDTarget::Path(path) if !path.starts_with("/dev") && !path.starts_with("/proc"));
-    let is_shared = |fd: &RawFd| Mount::of_opened(fd, "self").is_some_and(|it| !it.is_local());
     let open = Process::myself()?.fd()?.flatten();
     let files = open.filter(|file| file.fd > libc::STDERR_FILENO && may_be_shared(&file.target));
+    let mounts = LazyCell::new(|| MountTable::of("self"));
+    let is_shared = |fd: &RawFd| mounts.mount_of(fd).is_some_and(|mount| !mount.is_local());
     Ok(files.map(|file| file.fd).filter(is_shared).collect())
+}
+
+/// Whether `target` is a file or folder that may have a file server. The mounts on `/dev` and
+/// `/proc` do not count as local, but they have no file server.
+fn may_be_shared(target: &FDTarget) -> bool {
+    let FDTarget::Path(path) = target else { return false };
+    !path.starts_with("/dev") && !path.starts_with("/proc")
 }
 
 /// Clears the close-on-exec flag of `fd`. Does nothing if its owner has closed it in the meantime.

@@ -76,14 +76,8 @@ impl Mount {
         let nearest = path.ancestors().find_map(open)?;
         // A path of the form `/proc/PID/root/…` leads into the mounts of another process.
         let other_process = || path.strip_prefix("/proc").ok()?.iter().next()?.to_str();
-        Self::of_opened(&nearest, "self").or_else(|| Self::of_opened(&nearest, other_process()?))
-    }
-
-    /// Finds the mount of an open file among the mounts of `process`, which is a pid or `self`.
-    pub(super) fn of_opened(file: &impl AsRawFd, process: &str) -> Option<Self> {
-        let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", file.as_raw_fd())).ok()?;
-        let id = info.lines().find_map(|line| line.strip_prefix("mnt_id:"))?;
-        Self::find(&mountinfo_of(process), id.trim())
+        let among_the_mounts_of = |process| MountTable::of(process).mount_of(&nearest);
+        among_the_mounts_of("self").or_else(|| among_the_mounts_of(other_process()?))
     }
 
     /// Returns the paths at which `process` finds the entry that has `path` on this mount.
@@ -95,7 +89,7 @@ impl Mount {
             let rest = in_the_file_system.strip_prefix(&mount.root).ok()?;
             (mount.device == self.device).then(|| mount.point.join(rest).components().collect())
         };
-        mountinfo_of(process).lines().filter_map(Self::parse).filter_map(path_on).collect()
+        MountTable::of(process).0.lines().filter_map(Self::parse).filter_map(path_on).collect()
     }
 
     /// Whether this mount, which contains `path`, is a volume that somebody has mounted for that
@@ -233,10 +227,22 @@ impl Mount {
     }
 }
 
-/// Reads the mount table of `process`, which is a pid or `self`. The text is empty if that fails.
-fn mountinfo_of(process: &str) -> String {
-    let table = fs::read(format!("/proc/{process}/mountinfo")).unwrap_or_default();
-    String::from_utf8_lossy(&table).into_owned()
+/// The mounts that one process sees, as the text of its `mountinfo` file.
+pub(super) struct MountTable(String);
+
+impl MountTable {
+    /// Reads the table of `process`, which is a pid or `self`. The table is empty if that fails.
+    pub fn of(process: &str) -> Self {
+        let table = fs::read(format!("/proc/{process}/mountinfo")).unwrap_or_default();
+        Self(String::from_utf8_lossy(&table).into_owned())
+    }
+
+    /// Finds the mount of a file that we have open.
+    pub fn mount_of(&self, file: &impl AsRawFd) -> Option<Mount> {
+        let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", file.as_raw_fd())).ok()?;
+        let id = info.lines().find_map(|line| line.strip_prefix("mnt_id:"))?;
+        Mount::find(&self.0, id.trim())
+    }
 }
 
 /// Decodes the octal escapes that `mountinfo` uses for white space and backslashes.

@@ -13,7 +13,8 @@ use rustix::io::Errno;
 use super::processes::{describe, status_of};
 use super::table::namespace_of;
 use crate::lock::Process;
-use crate::sys::{Mount, Stat};
+use crate::sys::Stat;
+use crate::sys::mount::MountTable;
 
 /// The flags that open a folder only to refer to it. They need no permission to read the folder.
 const BY_NAME_ONLY: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
@@ -94,7 +95,7 @@ impl NamedFolder {
         let theirs = fs::read_link(format!("/proc/self/fd/{}", self.opened.as_raw_fd())).ok()?;
         let through_proc =
             Path::new(&format!("/proc/{}/root", self.pid)).join(theirs.strip_prefix("/").ok()?);
-        let their_mount = Mount::of_opened(&self.opened, &self.pid.to_string());
+        let their_mount = MountTable::of(&self.pid.to_string()).mount_of(&self.opened);
         let in_our_mounts = their_mount.map(|mount| mount.other_paths_to(&theirs, "self"));
         let mut candidates =
             [theirs].into_iter().chain(in_our_mounts.into_iter().flatten()).chain([through_proc]);
