@@ -1,6 +1,6 @@
 //! Handles the events that end a command early: Ctrl-C, SIGTERM, SIGHUP and `--deadline`.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::failure::{Exit, Failure};
 use crate::engine::CancellationToken;
+use crate::sys;
 
 /// How long we wait for a command to finish after its deadline. After this time the process exits,
 /// even if the command is still blocked on a file such as the audit log.
@@ -22,7 +23,7 @@ const OVERTIME: Duration = Duration::from_secs(5);
 pub const ENDING: [Signal; 3] = [Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP];
 
 /// Installs handlers for `signals`, so that they no longer end the process. Returns a stream of the
-/// signals that arrive. SIGHUP is not caught under `nohup`.
+/// signals that arrive. SIGHUP is not caught under `nohup`, because that would undo `nohup`.
 pub fn catch(signals: &[Signal]) -> Result<BoxStream<'static, Signal>, Failure> {
     let listen = |&kind: &Signal| {
         let mut listener = signal(SignalKind::from_raw(kind as i32))?;
@@ -30,19 +31,27 @@ pub fn catch(signals: &[Signal]) -> Result<BoxStream<'static, Signal>, Failure> 
     };
     let listeners: std::io::Result<Vec<_>> = signals
         .iter()
-        .filter(|&&signal| signal != Signal::SIGHUP || !is_under_nohup())
+        .filter(|&&signal| signal != Signal::SIGHUP || !is_ignored(signal))
         .map(listen)
         .collect();
     Ok(stream::select_all(listeners.map_err(|cause| Failure::io("catch signals", cause))?).boxed())
 }
 
-/// Whether this process ignores SIGHUP, for example under `nohup`. In that case we must not catch
-/// SIGHUP, because a handler would cancel the effect of `nohup`.
-fn is_under_nohup() -> bool {
+/// Whether this process ignores `signal`. For example, it ignores SIGHUP under `nohup`.
+fn is_ignored(signal: Signal) -> bool {
     // `sigign` is the bit mask of the ignored signals. Its lowest bit stands for signal 1.
-    let sighup_bit = 1 << (Signal::SIGHUP as i32 - 1);
+    let bit = 1 << (signal as i32 - 1);
     let status = Process::myself().and_then(|us| us.status());
-    status.is_ok_and(|status| status.sigign & sighup_bit != 0)
+    status.is_ok_and(|status| status.sigign & bit != 0)
+}
+
+/// What we do when a signal arrives.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Response {
+    /// End the process, because the command has nothing to clean up.
+    EndAtOnce,
+    /// Cancel the command, and let it clean up.
+    Cancel,
 }
 
 /// Tracks whether the command was interrupted. The first signal cancels the command, which then
@@ -54,7 +63,8 @@ pub struct Interrupt(Arc<State>);
 /// The state that all clones of an [`Interrupt`] share.
 #[derive(Default)]
 struct State {
-    caught: Mutex<HashSet<Signal>>,
+    /// The signals that we catch.
+    responses: Mutex<HashMap<Signal, Response>>,
     /// The first signal that arrived.
     signal: OnceLock<Signal>,
     /// While this channel has a receiver, signals are sent to it and do not cancel the command.
@@ -67,24 +77,49 @@ struct State {
 }
 
 impl Interrupt {
-    /// Starts catching the [`ENDING`] signals. Before this call, those signals end the process
-    /// immediately. So call this before the command changes anything.
+    /// Makes the [`ENDING`] signals end the process at once, until [`Self::listen`] is called.
+    ///
+    /// Those signals would end the process without a handler too. But the kernel would then close
+    /// our files first, and on a hung mount that never ends.
+    pub fn end_at_once_on_a_signal(&self) -> Result<(), Failure> {
+        let signals = Vec::from_iter(ENDING.into_iter().filter(|&signal| !is_ignored(signal)));
+        self.respond_to(&signals, Response::EndAtOnce)
+    }
+
+    /// Makes the [`ENDING`] signals cancel the command. Before this call, those signals end the
+    /// process at once. So call this before the command changes anything.
     pub fn listen(&self) -> Result<(), Failure> {
         self.listen_for(&ENDING)
     }
 
-    /// Starts catching `signals`. A signal that is already caught stays as it is.
+    /// Makes `signals` cancel the command.
     pub fn listen_for(&self, signals: &[Signal]) -> Result<(), Failure> {
-        let mut caught = self.0.caught.lock();
-        let new = Vec::from_iter(signals.iter().copied().filter(|&signal| caught.insert(signal)));
-        let mut signals = catch(&new)?;
+        self.respond_to(signals, Response::Cancel)
+    }
+
+    /// Sets the response to `signals`, and starts catching those that we do not catch yet.
+    fn respond_to(&self, signals: &[Signal], response: Response) -> Result<(), Failure> {
+        let mut responses = self.0.responses.lock();
+        let is_new = |&signal: &Signal| responses.insert(signal, response).is_none();
+        let mut signals = catch(&Vec::from_iter(signals.iter().copied().filter(is_new)))?;
         let interrupt = self.clone();
         tokio::spawn(async move {
             while let Some(signal) = signals.next().await {
-                interrupt.raise(signal);
+                interrupt.receive(signal);
             }
         });
         Ok(())
+    }
+
+    /// Responds to a signal that has just arrived.
+    fn receive(&self, signal: Signal) {
+        // We keep this mutex while the process ends. The command then waits in `listen`, and cannot
+        // start to change anything.
+        let responses = self.0.responses.lock();
+        if responses.get(&signal) == Some(&Response::EndAtOnce) {
+            sys::end_by(signal);
+        }
+        self.raise(signal);
     }
 
     /// Sends all further signals to the returned receiver, so that they do not cancel the command.

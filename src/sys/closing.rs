@@ -6,10 +6,11 @@
 
 use std::cell::LazyCell;
 use std::os::fd::RawFd;
-use std::process::{Command, Stdio};
+use std::process::{self, Command, Stdio};
 use std::{mem, thread};
 
 use nix::libc;
+use nix::sys::signal::{self, SigHandler, Signal};
 use procfs::ProcResult;
 use procfs::process::{FDTarget, Process};
 
@@ -34,6 +35,18 @@ pub fn hand_over_open_files() {
     let mut child = Command::new("cat");
     child.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
     mem::forget(child.spawn());
+}
+
+/// Ends this process by `signal`, as if we had no handler for it, but without waiting for a mount
+/// that hangs. A shell stops its script after Ctrl-C only if the command was ended by the signal.
+#[expect(unsafe_code, reason = "nix and rustix have no safe way to remove a signal handler")]
+pub fn end_by(signal: Signal) -> ! {
+    hand_over_open_files();
+    // SAFETY: The default action runs none of our code, and we do not use the earlier handler.
+    unsafe { signal::signal(signal, SigHandler::SigDfl) }.ok();
+    signal::raise(signal).ok();
+    // The first process of a container survives every signal for which it has no handler.
+    process::exit(128 + signal as i32)
 }
 
 /// Lists the descriptors of our files and folders on mounts that are not local. This asks only the

@@ -52,6 +52,8 @@ async fn a_signal_ends_every_command_whose_output_is_not_read() {
         tuslock.0.stdout(pipe.try_clone().unwrap()).stderr(pipe);
         let running = tuslock.start();
         eventually("its signal handler", async || running.catches(Signal::SIGTERM)).await;
+        let has_begun = async || site.names().await.len() != 2000 || command.starts_with("watch");
+        eventually("its first change", has_begun).await;
         tokio::time::sleep(secs(2)).await;
 
         running.signal(Signal::SIGTERM);
@@ -59,6 +61,24 @@ async fn a_signal_ends_every_command_whose_output_is_not_read() {
         assert!(site.names().await.iter().all(|name| name.ends_with(".lock")), "{command}");
     });
     futures::future::join_all(interrupted).await;
+}
+
+#[tokio::test]
+async fn a_signal_kills_a_listing_whose_output_is_not_read() {
+    let site = Site::new(Backend::Lease).await;
+    for n in 0..2000 {
+        site.plant_dead_lock(&id(n)).await;
+    }
+    let (_reader, pipe) = full_pipe();
+    // With one worker thread, a task that blocked would also keep the signal from being handled.
+    let mut ls = site.tuslock("ls --json -v").env("TOKIO_WORKER_THREADS", "1");
+    ls.0.stdout(pipe.try_clone().unwrap()).stderr(pipe);
+    let running = ls.start();
+    eventually("its signal handler", async || running.catches(Signal::SIGTERM)).await;
+    tokio::time::sleep(secs(1)).await;
+
+    running.signal(Signal::SIGTERM);
+    assert_eq!(running.finish().await.code, None, "the signal itself must end it");
 }
 
 #[tokio::test]

@@ -210,8 +210,8 @@ async fn tusd_peer_on_minio_is_known_to_hide_its_locks() {
     let listed = site.run("ls --json").await.exits(0).on_stderr("in memory");
     assert_eq!(listed.column("state"), ["unknown"]);
     site.run("sweep").await.exits(4).on_stderr("in memory");
-    let watch = site.tuslock("watch").start();
-    eventually("the watch", async || watch.catches(Signal::SIGINT)).await;
+    let mut watch = site.tuslock("watch").start();
+    watch.wait_until_it_watches().await;
     watch.signal(Signal::SIGINT);
     watch.finish().await.on_stderr("in memory");
     for text in [id.as_str(), &url] {

@@ -124,6 +124,7 @@ impl Command {
     /// Calls the `run` function of the subcommand. Fails first if `--metrics-file` was given to a
     /// subcommand that writes no metrics.
     async fn run(self, context: &Context) -> Result<Exit, Failure> {
+        context.interrupt.end_at_once_on_a_signal()?;
         let writes_metrics =
             matches!(self, Self::Ls(_) | Self::Uploads(_) | Self::Sweep(_) | Self::Prune(_));
         if context.globals.metrics_file.is_some() && !writes_metrics {

@@ -281,8 +281,7 @@ impl Trial<'_> {
     /// The commands that keep running must fail, or not report zero locks.
     async fn watch(&mut self) {
         let mut watch = at(self.address, "watch --json").start();
-        let has_started = async || watch.has_ended() || watch.catches(Signal::SIGINT);
-        eventually("the watch", has_started).await;
+        watch.wait_until_it_watches().await;
         if self.is_right() {
             if !watch.read_line().await.contains(self.scene.busy.as_str()) {
                 self.fault("watch", &"it does not show the lock");

@@ -1,6 +1,7 @@
 //! The file server stops answering our client.
 
 use futures::future::join_all;
+use nix::sys::signal::Signal;
 
 use super::stand_in::plant_stale;
 use crate::hold::Holder;
@@ -15,7 +16,10 @@ async fn every_command_ends_when_the_mount_hangs() {
         plant_stale(&large, &id(n)).await;
     }
     let mut listing = large.tuslock("ls --json --timeout 10s").start();
-    assert_ne!(listing.read_line().await, "");
+    let mut interrupted = large.tuslock("ls --json --timeout 1h").start();
+    for running in [&mut listing, &mut interrupted] {
+        assert_ne!(running.read_line().await, "");
+    }
 
     let site = Site::new(Backend::Disk).await;
     plant_stale(&site, &id(9)).await;
@@ -53,5 +57,7 @@ async fn every_command_ends_when_the_mount_hangs() {
     lost.exits(125);
     listed.exits(1).on_stderr("did not answer");
     assert_eq!(refused.exits(1).stdout, "");
+    interrupted.signal(Signal::SIGINT);
+    assert_eq!(interrupted.finish().await.code, None, "the signal itself must end it");
     shell("ip link set to-b up").run().await.exits(0);
 }

@@ -7,7 +7,7 @@ use std::process::Stdio;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::Value;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 
 use super::{LONGEST_WAIT, in_time};
@@ -70,7 +70,7 @@ impl Tuslock {
     pub fn start(mut self) -> Running {
         let args: Vec<_> = self.0.as_std().get_args().collect();
         let args = format!("{args:?}");
-        Running(self.0.spawn().unwrap(), args)
+        Running(self.0.spawn().unwrap(), args, String::new())
     }
 
     pub async fn run(self) -> Ran {
@@ -85,8 +85,8 @@ impl Tuslock {
     }
 }
 
-/// A process, and its arguments for the message of a failure.
-pub struct Running(pub Child, String);
+/// A process, its arguments for the message of a failure, and what we have read from its stderr.
+pub struct Running(pub Child, String, String);
 
 impl Running {
     fn pid(&self) -> Pid {
@@ -108,21 +108,35 @@ impl Running {
     }
 
     pub async fn read_line(&mut self) -> String {
-        let (stdout, mut line) = (self.0.stdout.as_mut().unwrap(), Vec::new());
-        while let Ok(byte) = in_time(stdout.read_u8()).await
-            && byte != b'\n'
-        {
-            line.push(byte);
-        }
-        String::from_utf8(line).unwrap()
+        read_until(self.0.stdout.as_mut().unwrap(), "\n").await.trim_end_matches('\n').into()
+    }
+
+    /// Waits until `watch` says that Ctrl-C stops it, or until it has ended.
+    pub async fn wait_until_it_watches(&mut self) {
+        self.2 += &read_until(self.0.stderr.as_mut().unwrap(), "Ctrl-C").await;
     }
 
     pub async fn finish(self) -> Ran {
         let ended = tokio::time::timeout(LONGEST_WAIT, self.0.wait_with_output()).await;
         let output = ended.unwrap_or_else(|_| panic!("{} never ended", self.1)).unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
-        Ran { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+        Ran {
+            code: output.status.code(),
+            stdout: text(output.stdout),
+            stderr: self.2 + &text(output.stderr),
+        }
     }
+}
+
+/// Reads up to and including `end`, or up to the end of the output.
+async fn read_until(output: &mut (impl AsyncRead + Unpin), end: &str) -> String {
+    let mut bytes = Vec::new();
+    while !bytes.ends_with(end.as_bytes())
+        && let Ok(byte) = in_time(output.read_u8()).await
+    {
+        bytes.push(byte);
+    }
+    String::from_utf8(bytes).unwrap()
 }
 
 #[derive(Debug)]
