@@ -1,6 +1,7 @@
 //! Handles the events that end a command early: Ctrl-C, SIGTERM, SIGHUP and `--deadline`.
 
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -65,6 +66,8 @@ pub struct Interrupt(Arc<State>);
 struct State {
     /// The signals that we catch.
     responses: Mutex<HashMap<Signal, Response>>,
+    /// The number of the latest [`ENDING`] signal, or 0. The signal handler itself writes it.
+    latest: Arc<AtomicUsize>,
     /// The first signal that arrived.
     signal: OnceLock<Signal>,
     /// While this channel has a receiver, signals are sent to it and do not cancel the command.
@@ -83,7 +86,25 @@ impl Interrupt {
     /// our files first, and on a hung mount that never ends.
     pub fn end_at_once_on_a_signal(&self) -> Result<(), Failure> {
         let signals = Vec::from_iter(ENDING.into_iter().filter(|&signal| !is_ignored(signal)));
-        self.respond_to(&signals, Response::EndAtOnce)
+        self.respond_to(&signals, Response::EndAtOnce)?;
+        for signal in signals {
+            signal_hook::flag::register_usize(
+                signal as i32,
+                self.0.latest.clone(),
+                signal as usize,
+            )
+            .map_err(|cause| Failure::io("catch signals", cause))?;
+        }
+        Ok(())
+    }
+
+    /// Responds to a signal that our background task may not have seen yet. Call this just before
+    /// the process exits. Ctrl-C also ends the reader of our output, and the command can notice
+    /// that first.
+    pub fn receive_a_late_signal(&self) {
+        if let Ok(signal) = Signal::try_from(self.0.latest.load(Ordering::SeqCst) as i32) {
+            self.receive(signal);
+        }
     }
 
     /// Makes the [`ENDING`] signals cancel the command. Before this call, those signals end the

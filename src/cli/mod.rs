@@ -164,6 +164,7 @@ fn run(cli: Cli, registry: Registry) -> io::Result<Exit> {
     });
     context.ui.give_the_screen_back();
     context.ui.streams().deliver_messages();
+    context.interrupt.receive_a_late_signal();
     // Closing a file can block if its mount hangs. So pass any files that are still open to a child
     // process, which then blocks instead of us.
     hand_over_open_files();

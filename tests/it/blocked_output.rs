@@ -82,6 +82,21 @@ async fn a_signal_kills_a_listing_whose_output_is_not_read() {
 }
 
 #[tokio::test]
+async fn a_signal_kills_a_listing_even_if_its_reader_leaves_at_the_same_moment() {
+    let site = Site::new(Backend::Lease).await;
+    for n in 0..1000 {
+        site.plant_dead_lock(&id(n)).await;
+    }
+    for _ in 0..40 {
+        let mut ls = site.tuslock("ls --json").start();
+        assert_ne!(ls.read_line().await, "");
+        ls.signal(Signal::SIGTERM);
+        drop(ls.0.stdout.take());
+        assert_eq!(ls.finish().await.code, None, "the signal itself must end it");
+    }
+}
+
+#[tokio::test]
 async fn a_watch_of_an_idle_store_ends_when_its_reader_leaves() {
     let site = Site::new(Backend::Lease).await;
     site.plant_lease(&id(1), "h", now() + secs(600)).await;
