@@ -73,7 +73,7 @@ pub enum Refusal {
     #[error("somebody else holds the lock")]
     Held,
     /// Somebody else is changing the lock at this moment.
-    #[error("the lock's mutex is busy")]
+    #[error("another process is changing the lock")]
     Busy,
     /// We do not hold the lock, or we no longer hold it.
     #[error("the lock was removed or taken over")]
