@@ -50,7 +50,7 @@ impl Folder {
     ///
     /// While any process on this host has the old file open, an NFS 4 client can go on opening that
     /// old file. A `stat` makes the client look the name up again. If even that `stat` stays stale,
-    /// then this folder itself was replaced, and another try cannot help.
+    /// then this folder itself was probably replaced, and we give up.
     pub fn unless_stale<T>(&self, name: &str, work: impl Fn() -> io::Result<T>) -> io::Result<T> {
         retry_while_stale(work, || !self.stat(name).is_err_and(|error| is_stale(&error)))
     }
