@@ -5,17 +5,14 @@ use std::path::Path;
 
 use nix::sys::signal::Signal;
 use nix::unistd::getuid;
-use procfs::process::Process;
 use tuslock::lock::UploadId;
 use uuid::Uuid;
 
 use crate::support::peer::{Launch, Peer, file};
-use crate::support::{Backend, Site, eventually, shell, tuslock};
+use crate::support::{Backend, Site, shell, tuslock};
 
 /// `filename=report.pdf` and `customer=acme`.
 const METADATA: &str = "filename cmVwb3J0LnBkZg==,customer YWNtZQ==";
-/// These commands run until a signal ends them.
-const ENDLESS: [&str; 2] = ["tuslock watch", "tuslock serve"];
 /// These commands may ask on a terminal, and we have none.
 const ASKING: [&str; 3] = ["tuslock release", "tuslock prune", "tuslock simulate"];
 
@@ -100,10 +97,13 @@ impl Example {
         if line.starts_with("kubectl") {
             command = command.env("TUSLOCK_STORE", &self.address);
         }
-        let running = command.env("ID", id.as_str()).env("HOLD", hold).start();
-        if ENDLESS.iter().any(|command| line.contains(command)) {
-            let pid = running.0.id().unwrap() as i32;
-            eventually(line, async || catches_sigterm(pid)).await;
+        let mut running = command.env("ID", id.as_str()).env("HOLD", hold).start();
+        // These two commands run until a signal ends them.
+        if line.contains("tuslock watch") {
+            running.wait_until_it_watches().await;
+            running.signal(Signal::SIGTERM);
+        } else if line.contains("tuslock serve") {
+            assert!(running.read_line().await.starts_with("Serving"), "{line}");
             running.signal(Signal::SIGTERM);
         }
         let ran = running.finish().await;
@@ -111,11 +111,6 @@ impl Example {
         assert!(!ran.stdout.contains("No upload in") || !line.contains("acme"), "{line}\n{ran:#?}");
         ran.exits(0);
     }
-}
-
-fn catches_sigterm(pid: i32) -> bool {
-    let status = Process::new(pid).and_then(|process| process.status()).unwrap();
-    status.name == "tuslock" && status.sigcgt & (1 << (Signal::SIGTERM as i32 - 1)) != 0
 }
 
 async fn run_all(lines: Vec<String>) {
