@@ -52,12 +52,18 @@ async fn every_command_ends_when_the_mount_hangs() {
         let code = if command.starts_with("doctor") { 5 } else { 1 };
         assert_eq!(ran.code, Some(code), "{command}: {ran:?}");
     });
-    let (_, lost, refused, listed) =
-        tokio::join!(join_all(others), running.outlive(), waiting.finish(), listing.finish());
+    // One listing may wait in the kernel for a name that the other is looking up. It cannot exit
+    // until that other listing does, so we must not wait for `listing` before we send the signal.
+    let others_and_then_ctrl_c = async {
+        join_all(others).await;
+        interrupted.signal(Signal::SIGINT);
+        interrupted.finish().await
+    };
+    let (interrupted, lost, refused, listed) =
+        tokio::join!(others_and_then_ctrl_c, running.outlive(), waiting.finish(), listing.finish());
     lost.exits(125);
     listed.exits(1).on_stderr("did not answer");
     assert_eq!(refused.exits(1).stdout, "");
-    interrupted.signal(Signal::SIGINT);
-    assert_eq!(interrupted.finish().await.code, None, "the signal itself must end it");
+    assert_eq!(interrupted.code, None, "the signal itself must end it");
     shell("ip link set to-b up").run().await.exits(0);
 }
