@@ -28,7 +28,7 @@ pub fn unless_taken<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 
 /// Whether `error` is `ESTALE` ("stale file handle"). On a network mount, an open file or folder
 /// gives that error after another host has replaced or removed it.
-pub fn is_stale(error: &io::Error) -> bool {
+pub fn is_stale_handle(error: &io::Error) -> bool {
     has_errno(error, &[Errno::ESTALE])
 }
 
@@ -40,7 +40,7 @@ pub(super) fn retry_while_stale<T>(
 ) -> io::Result<T> {
     for _ in 1..TRIES_WHILE_STALE {
         match work() {
-            Err(error) if is_stale(&error) && may_help() => {}
+            Err(error) if is_stale_handle(&error) && may_help() => {}
             result => return result,
         }
     }

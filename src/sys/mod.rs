@@ -16,7 +16,7 @@ mod worker;
 
 pub use self::acl::permissions_of;
 pub use self::closing::{drop_elsewhere, end_by, hand_over_open_files};
-pub use self::errors::{cannot_open, found, has_errno, is_stale, unless_taken};
+pub use self::errors::{cannot_open, found, has_errno, is_stale_handle, unless_taken};
 pub use self::file_lease::{FileLease, TIME_TO_OPEN, is_open_elsewhere};
 pub use self::folder::{Folder, FolderPath, Names, Open, set_mark};
 pub use self::mount::{Family, LOCAL_LOCK_OPTIONS, Mount, absolute};

@@ -10,7 +10,7 @@ use super::{FolderStore, OpenFolder};
 use crate::error::Outcome;
 use crate::lock::{Refusal, UploadId, name};
 use crate::store::HeldLock;
-use crate::sys::{Stat, drop_elsewhere, found, is_stale};
+use crate::sys::{Stat, drop_elsewhere, found, is_stale_handle};
 
 /// The files of a lock that we have taken. `locks` is the folder that contains the lock.
 pub trait HeldFile: Send + Sync + 'static {
@@ -52,7 +52,7 @@ pub fn busy_if_deleted<T>(
     attempt: io::Result<Result<T, Refusal>>,
 ) -> io::Result<Result<T, Refusal>> {
     match attempt {
-        Err(error) if is_stale(&error) => Ok(Err(Refusal::Busy)),
+        Err(error) if is_stale_handle(&error) => Ok(Err(Refusal::Busy)),
         attempt => attempt,
     }
 }

@@ -17,7 +17,7 @@ use crate::error::{Error, Result};
 use crate::lock::Permit;
 use crate::store::Removal;
 use crate::sys::{
-    Folder, Job, TIME_TO_OPEN, Worker, descriptors, found, is_open_elsewhere, is_stale,
+    Folder, Job, TIME_TO_OPEN, Worker, descriptors, found, is_open_elsewhere, is_stale_handle,
 };
 
 /// How many threads work on a folder at the same time. The kernel locks a folder for each removal
@@ -44,7 +44,7 @@ impl From<Removal> for FileRemoval {
 /// gone. A stale NFS file handle (`ESTALE`) counts as a changed entry.
 pub fn removal_of(unlinked: io::Result<()>) -> io::Result<Removal> {
     match found(unlinked) {
-        Err(error) if is_stale(&error) => Ok(Removal::Changed),
+        Err(error) if is_stale_handle(&error) => Ok(Removal::Changed),
         unlinked => Ok(unlinked?.map_or(Removal::Gone, |()| Removal::Removed)),
     }
 }

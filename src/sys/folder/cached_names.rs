@@ -9,7 +9,7 @@ use nix::unistd;
 
 use super::Folder;
 use crate::sys::errors::retry_while_stale;
-use crate::sys::{Family, has_errno, is_stale};
+use crate::sys::{Family, has_errno, is_stale_handle};
 
 impl Folder {
     /// Runs `find`, an operation on the entry `name`. If that fails with "not found" on SMB,
@@ -52,6 +52,6 @@ impl Folder {
     /// old file. A `stat` makes the client look the name up again. If even that `stat` stays stale,
     /// then this folder itself was probably replaced, and we give up.
     pub fn unless_stale<T>(&self, name: &str, work: impl Fn() -> io::Result<T>) -> io::Result<T> {
-        retry_while_stale(work, || !self.stat(name).is_err_and(|error| is_stale(&error)))
+        retry_while_stale(work, || !self.stat(name).is_err_and(|error| is_stale_handle(&error)))
     }
 }

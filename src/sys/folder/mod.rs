@@ -36,7 +36,7 @@ pub use self::changes::set_mark;
 pub use self::names::Names;
 use super::errors::retry_while_stale;
 use super::mount::{Family, Mount};
-use super::{FileType, Region, Stat, found, has_errno, is_stale};
+use super::{FileType, Region, Stat, found, has_errno, is_stale_handle};
 
 /// The flags that we add whenever we open an entry in a folder. They prevent `open` from following
 /// a symbolic link and from blocking on a FIFO.
@@ -313,7 +313,7 @@ impl Folder {
         let Some(named) = found(self.stat(name))? else { return Ok(false) };
         match self.stat_of_opened(file) {
             // Another host has removed our file.
-            Err(error) if is_stale(&error) => Ok(false),
+            Err(error) if is_stale_handle(&error) => Ok(false),
             opened => Ok(named.is_same_inode(&opened?)),
         }
     }
