@@ -91,7 +91,7 @@ async fn a_signal_kills_a_listing_even_if_its_reader_leaves_at_the_same_moment()
         let mut ls = site.tuslock("ls --json").start();
         assert_ne!(ls.read_line().await, "");
         ls.signal(Signal::SIGTERM);
-        drop(ls.0.stdout.take());
+        drop(ls.child.stdout.take());
         assert_eq!(ls.finish().await.code, None, "the signal itself must end it");
     }
 }
@@ -102,7 +102,7 @@ async fn a_watch_of_an_idle_store_ends_when_its_reader_leaves() {
     site.plant_lease(&id(1), "h", now() + secs(600)).await;
     let mut watch = site.tuslock("watch --interval 1h").start();
     assert!(watch.read_line().await.contains("acquired"));
-    drop(watch.0.stdout.take());
+    drop(watch.child.stdout.take());
     watch.finish().await.exits(0);
 }
 

@@ -108,7 +108,7 @@ async fn a_signal_or_the_deadline_ends_a_paced_run_with_a_true_report() {
 async fn a_blocked_stdout_leaves_no_mutex_held_and_does_not_outlast_the_deadline() {
     let site = with_dead_locks(Backend::Lease, 3000).await;
     let mut running = site.tuslock(&format!("{SWEEP} --json --deadline 2s")).start();
-    let _unread = running.0.stdout.take();
+    let _unread = running.child.stdout.take();
     running.finish().await.exits(1);
     let left = site.names().await;
     assert!(!left.is_empty() && left.iter().all(|name| name.ends_with(".lock")));

@@ -204,7 +204,7 @@ async fn a_closed_pipe_is_quiet() {
         site.plant_stop(&id(n)).await;
     }
     let mut running = site.tuslock("ls --json").start();
-    drop(running.0.stdout.take());
+    drop(running.child.stdout.take());
     assert_eq!(running.finish().await.exits(0).stderr, "");
 }
 

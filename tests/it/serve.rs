@@ -67,7 +67,7 @@ impl Sidecar {
     }
 
     fn process(&self) -> Process {
-        Process::new(self.running.0.id().unwrap() as i32).unwrap()
+        Process::new(self.running.pid().as_raw()).unwrap()
     }
 
     /// The fewest of several looks, since a scan under way has more open.

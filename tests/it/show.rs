@@ -65,7 +65,7 @@ async fn watching_sees_growth() {
     let mut running = site.tuslock(&format!("show {} --json --observe 1s", id(1))).start();
     eventually("the end", async || {
         data.set_len(data.metadata().unwrap().len() + 1).unwrap();
-        running.0.try_wait().unwrap().is_some()
+        running.has_ended()
     })
     .await;
     let diagnosis = running.finish().await.record("diagnosis");

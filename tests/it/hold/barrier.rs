@@ -86,7 +86,8 @@ async fn java_peer_writes_no_byte_between_a_hold_and_the_one_that_waits_for_it()
             if mechanism.is_empty() {
                 wait_until_queued(&site, &id).await;
             } else {
-                let (pid, lock_file) = (second.0.id().unwrap(), site.path(format!("locks/{id}")));
+                let (pid, lock_file) =
+                    (second.child.id().unwrap(), site.path(format!("locks/{id}")));
                 eventually("its wait", async || crate::support::peer::has_open(pid, &lock_file))
                     .await;
                 after_ten_pauses(pid).await;

@@ -71,7 +71,7 @@ impl Holder {
 
     /// Waits for its end without causing it.
     pub async fn outlive(mut self) -> Ran {
-        let _input = self.running.0.stdin.take();
+        let _input = self.running.child.stdin.take();
         self.running.finish().await
     }
 }

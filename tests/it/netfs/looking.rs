@@ -40,8 +40,7 @@ async fn no_look_breaks_a_renewal() {
         tokio::time::sleep(secs(5)).await;
         let command = tuslock(&format!("-s {address} {command}"));
         let (mut running, has_opened) = with_a_pause_after_opening_the_lease(&site, command);
-        eventually("the look", async || has_opened() || running.0.try_wait().unwrap().is_some())
-            .await;
+        eventually("the look", async || has_opened() || running.has_ended()).await;
         assert!(server.renew().unwrap());
         running.finish().await.exits(code).on_stdout(text);
     }

@@ -42,7 +42,7 @@ async fn a_sweep_removes_no_live_lease() {
         let is_gone = |id| !site.path(site.lock_name(id)).exists();
         eventually("the first removal", async || ids.iter().any(is_gone)).await;
         let mut holders = Vec::new();
-        while sweep.0.try_wait().unwrap().is_none()
+        while !sweep.has_ended()
             && let Some(id) = ids.pop()
         {
             let server = StandIn::new(&site, &id);

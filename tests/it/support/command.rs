@@ -70,7 +70,7 @@ impl Tuslock {
     pub fn start(mut self) -> Running {
         let args: Vec<_> = self.0.as_std().get_args().collect();
         let args = format!("{args:?}");
-        Running(self.0.spawn().unwrap(), args, String::new())
+        Running { child: self.0.spawn().unwrap(), args, stderr_so_far: String::new() }
     }
 
     pub async fn run(self) -> Ran {
@@ -80,17 +80,22 @@ impl Tuslock {
     pub async fn run_with_input(mut self, input: &[u8]) -> Ran {
         self.0.stdin(Stdio::piped());
         let mut running = self.start();
-        running.0.stdin.take().unwrap().write_all(input).await.unwrap();
+        running.child.stdin.take().unwrap().write_all(input).await.unwrap();
         running.finish().await
     }
 }
 
-/// A process, its arguments for the message of a failure, and what we have read from its stderr.
-pub struct Running(pub Child, String, String);
+/// A process that has been started.
+pub struct Running {
+    pub child: Child,
+    /// Names the process in the message of a failure.
+    args: String,
+    stderr_so_far: String,
+}
 
 impl Running {
-    fn pid(&self) -> Pid {
-        Pid::from_raw(self.0.id().unwrap() as i32)
+    pub fn pid(&self) -> Pid {
+        Pid::from_raw(self.child.id().unwrap() as i32)
     }
 
     pub fn signal(&self, signal: Signal) {
@@ -98,7 +103,7 @@ impl Running {
     }
 
     pub fn has_ended(&mut self) -> bool {
-        self.0.try_wait().unwrap().is_some()
+        self.child.try_wait().unwrap().is_some()
     }
 
     /// Whether it has a handler for `signal` yet.
@@ -108,22 +113,22 @@ impl Running {
     }
 
     pub async fn read_line(&mut self) -> String {
-        read_until(self.0.stdout.as_mut().unwrap(), "\n").await.trim_end_matches('\n').into()
+        read_until(self.child.stdout.as_mut().unwrap(), "\n").await.trim_end_matches('\n').into()
     }
 
     /// Waits until `watch` says that Ctrl-C stops it, or until it has ended.
     pub async fn wait_until_it_watches(&mut self) {
-        self.2 += &read_until(self.0.stderr.as_mut().unwrap(), "Ctrl-C").await;
+        self.stderr_so_far += &read_until(self.child.stderr.as_mut().unwrap(), "Ctrl-C").await;
     }
 
     pub async fn finish(self) -> Ran {
-        let ended = tokio::time::timeout(LONGEST_WAIT, self.0.wait_with_output()).await;
-        let output = ended.unwrap_or_else(|_| panic!("{} never ended", self.1)).unwrap();
+        let ended = tokio::time::timeout(LONGEST_WAIT, self.child.wait_with_output()).await;
+        let output = ended.unwrap_or_else(|_| panic!("{} never ended", self.args)).unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Ran {
             code: output.status.code(),
             stdout: text(output.stdout),
-            stderr: self.2 + &text(output.stderr),
+            stderr: self.stderr_so_far + &text(output.stderr),
         }
     }
 }

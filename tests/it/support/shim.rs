@@ -43,7 +43,7 @@ impl Tuslock {
 
     async fn pause(self, variable: &str, name: &str) -> Paused {
         let running = self.env("LD_PRELOAD", &*SHIM).env(variable, name).start();
-        let process = procfs::process::Process::new(running.0.id().unwrap() as i32).unwrap();
+        let process = procfs::process::Process::new(running.pid().as_raw()).unwrap();
         let state = || process.stat().unwrap().state;
         eventually("the pause", async || matches!(state(), 'T' | 'Z')).await;
         assert!(state() == 'T', "it never touched {name}: {:#?}", running.finish().await);

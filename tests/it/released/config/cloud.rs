@@ -132,7 +132,7 @@ async fn the_concurrency_limits_the_requests_under_way(release: &Release) {
     let reads = || bucket.count(|request| request.is("GET", ".lock"));
     eventually("8 reads", async || reads() >= 8).await;
     // Once every thread sleeps, the command has sent all that it is going to send.
-    let process = procfs::process::Process::new(running.0.id().unwrap().cast_signed()).unwrap();
+    let process = procfs::process::Process::new(running.pid().as_raw()).unwrap();
     let is_asleep = |thread: procfs::process::Task| thread.stat().is_ok_and(|it| it.state == 'S');
     eventually("its wait", async || process.tasks().unwrap().flatten().all(is_asleep)).await;
     // The mock answers this later request only after it has taken in the earlier ones.
