@@ -5,6 +5,7 @@ use std::io::Write;
 
 use futures::future::join_all;
 use tokio::time::sleep;
+use tuslock::engine::is_locked;
 use tuslock::provider::Evidence;
 
 use super::stand_in::{StandIn, holder_of, plant_stale};
@@ -99,7 +100,7 @@ async fn take_a_lock_file_that_keeps_being_replaced(site: &Site) -> usize {
     let content = if site.backend == Backend::Tusd { "4194305\n" } else { "" };
     // The server creates the lock file for each request, and deletes it afterwards.
     let server = tokio::task::spawn_blocking(move || {
-        for _ in 0..goal() * 3 {
+        for _ in 0..goal() * 5 {
             if let Ok(mut file) = File::options().create(true).append(true).open(&path)
                 && file.try_lock().is_ok()
             {
@@ -110,10 +111,16 @@ async fn take_a_lock_file_that_keeps_being_replaced(site: &Site) -> usize {
             std::thread::sleep(millis(5));
         }
     });
-    let take_and_release = async |_| match store.try_acquire(&upload).await.unwrap() {
-        // The server does not check that it deletes the file that it has locked.
-        Ok(mut lock) => matches!(lock.release().await, Ok(Ok(()))),
-        Err(_) => false,
+    let take_and_release = async |_| {
+        // The locks of the other servers can be `unknown` on a shared mount.
+        if site.backend == Backend::Fcntl {
+            assert_ne!(is_locked(&store, &upload).await.unwrap(), None);
+        }
+        match store.try_acquire(&upload).await.unwrap() {
+            // The server does not check that it deletes the file that it has locked.
+            Ok(mut lock) => matches!(lock.release().await, Ok(Ok(()))),
+            Err(_) => false,
+        }
     };
     let mut meetings = 0;
     while !server.is_finished() {
