@@ -2,6 +2,7 @@
 
 use futures::future::join_all;
 use nix::sys::signal::Signal;
+use tokio::io;
 
 use super::stand_in::plant_stale;
 use crate::hold::Holder;
@@ -32,6 +33,9 @@ async fn every_command_ends_when_the_mount_hangs() {
         site.tuslock(&format!("hold {} {} --timeout 4s -- echo ran", id(2), id(3))).start();
     eventually("its first lock", async || site.path(format!("locks/{}", id(2))).exists()).await;
     shell("ip link set to-b down").run().await.exits(0);
+    // Ctrl-C must find this listing waiting for the mount, and not for room in its pipe.
+    let mut output = interrupted.child.stdout.take().unwrap();
+    tokio::spawn(async move { io::copy(&mut output, &mut io::sink()).await });
 
     let one = id(1);
     let commands = [
