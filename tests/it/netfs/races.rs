@@ -112,10 +112,7 @@ async fn take_a_lock_file_that_keeps_being_replaced(site: &Site) -> usize {
         }
     });
     let take_and_release = async |_| {
-        // The locks of the other servers can be `unknown` on a shared mount.
-        if site.backend == Backend::Fcntl {
-            assert_ne!(is_locked(&store, &upload).await.unwrap(), None);
-        }
+        assert_ne!(is_locked(&store, &upload).await.unwrap(), None, "{:?}", site.backend);
         match store.try_acquire(&upload).await.unwrap() {
             // The server does not check that it deletes the file that it has locked.
             Ok(mut lock) => matches!(lock.release().await, Ok(Ok(()))),
